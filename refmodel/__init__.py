@@ -1,0 +1,1 @@
+"""A bit-accurate model of CNN accelerator datapaths."""

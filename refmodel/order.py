@@ -1,0 +1,175 @@
+"""Index orders: one notation for loop nests and memory layouts."""
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import product
+from math import prod
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from refmodel import limits
+from refmodel.errors import InputError, located, unknown_name
+from refmodel.fixed import Array
+
+MAP_AXES = ("channel", "height", "width")
+WEIGHT_AXES = ("depth", "channel", "i", "j")
+OUTPUT_AXES = ("depth", "height", "width")
+TAP_AXES = ("channel", "i", "j")
+LOOP_AXES = OUTPUT_AXES + TAP_AXES
+
+_LETTERS = {MAP_AXES: "chw", WEIGHT_AXES: "oihw"}
+_MOST_TERMS = 32
+
+
+class Term(NamedTuple):
+    """`axis/divisor%modulus`, which is (index // divisor) % modulus."""
+
+    axis: str
+    divisor: int = 1
+    modulus: int | None = None
+
+    def __str__(self) -> str:
+        divided = f"/{self.divisor}" if self.divisor > 1 else ""
+        return self.axis + divided + (f"%{self.modulus}" if self.modulus else "")
+
+
+def parse_terms(text: str, axes: tuple[str, ...]) -> tuple[Term, ...]:
+    """Read comma-separated terms, or a short name such as `hwc` or `ohwi`."""
+    plain = re.sub(r"\s+", "", text).lower()
+    letters = _LETTERS.get(axes)
+    if letters and sorted(plain.removeprefix("n")) == sorted(letters):
+        return tuple(Term(axes[letters.index(letter)]) for letter in plain.removeprefix("n"))
+    terms = []
+    for word in plain.removesuffix(",").split(","):
+        m = re.fullmatch(r"([a-z_]+)(?://?([1-9]\d{0,9}))?(?:%([1-9]\d{0,9}))?", word)
+        if not m:
+            raise InputError(f"{word!r} is not a term; write one like j, j/4, j%4 or j/2%3")
+        if m[1] not in axes:
+            raise unknown_name("index", m[1], axes)
+        terms.append(Term(m[1], int(m[2] or 1), int(m[3]) if m[3] else None))
+    limits.require("the number of terms", len(terms), _MOST_TERMS, "tile less deeply")
+    return tuple(terms)
+
+
+@dataclass(frozen=True)
+class Order:
+    """Terms, outermost first, over a tensor or loop nest whose `axes` have the sizes `shape`.
+
+    Each combination of term values is a slot. A slot of a partial tile names no index: a loop
+    skips it, and a layout fills it with zeros.
+    """
+
+    terms: tuple[Term, ...]
+    axes: tuple[str, ...]
+    shape: tuple[int, ...]
+
+    @classmethod
+    def parse(cls, text: str, axes: tuple[str, ...], shape: tuple[int, ...]) -> Self:
+        """Read an order. An axis of size one may be left out."""
+        with located(f"order {text!r}"):
+            order = cls(parse_terms(text, axes), axes, shape)
+            for axis, size in zip(axes, shape, strict=True):
+                _require_each_index_once(axis, size, [t for t in order.terms if t.axis == axis])
+        return order
+
+    @classmethod
+    def layout(cls, text: str, axes: tuple[str, ...], shape: tuple[int, ...]) -> Self:
+        """Read an order whose slots will all be held in memory."""
+        order = cls.parse(text, axes, shape)
+        limits.require(
+            f"the size of layout {text!r}", order.slots, limits.TENSOR_ELEMENTS, "pad it less"
+        )
+        return order
+
+    @classmethod
+    def plain(cls, axes: tuple[str, ...], shape: tuple[int, ...]) -> Self:
+        """Row-major order."""
+        return cls(tuple(map(Term, axes)), axes, shape)
+
+    @cached_property
+    def extents(self) -> tuple[int, ...]:
+        """How many values each term takes."""
+        sizes = dict(zip(self.axes, self.shape, strict=True))
+        return tuple(t.modulus or -(-sizes[t.axis] // t.divisor) for t in self.terms)
+
+    @property
+    def slots(self) -> int:
+        return prod(self.extents)
+
+    def indices(self, slots: Array) -> tuple[list[Array], Array]:
+        """The index along each axis at these slots, and which of the slots are not empty."""
+        found = [np.zeros(len(slots), np.int64) for _ in self.axes]
+        for term, extent in zip(self.terms[::-1], self.extents[::-1], strict=True):
+            slots, digit = np.divmod(slots, extent)
+            found[self.axes.index(term.axis)] += digit * term.divisor
+        inside = [index < size for index, size in zip(found, self.shape, strict=True)]
+        return found, np.logical_and.reduce(inside)
+
+    @cached_property
+    def positions(self) -> Array:
+        """The slot of each element, as an array of the tensor's shape."""
+        grids = np.indices(self.shape, sparse=True)
+        return np.broadcast_to(self.slot(*grids), self.shape)
+
+    @cached_property
+    def elements(self) -> Array:
+        """The row-major element number at each slot, or -1 where the slot is empty."""
+        elements = np.full(self.slots, -1, np.int64)
+        elements[self.positions.ravel()] = np.arange(prod(self.shape))
+        return elements
+
+    def slot(self, *index: int | Array) -> Array:
+        """The slot of one element, or of arrays of them."""
+        slot = np.zeros((), np.int64)
+        for term, extent in zip(self.terms, self.extents, strict=True):
+            slot = slot * extent + index[self.axes.index(term.axis)] // term.divisor % extent
+        return slot
+
+    def walk(self) -> Iterator[tuple[tuple[int, ...], tuple[int, ...]]]:
+        """Run the loops one by one: the counters and the index at each slot that is not empty."""
+        places = [self.axes.index(term.axis) for term in self.terms]
+        for counters in product(*map(range, self.extents)):
+            index = [0] * len(self.axes)
+            for place, term, counter in zip(places, self.terms, counters, strict=True):
+                index[place] += counter * term.divisor
+            if all(at < size for at, size in zip(index, self.shape, strict=True)):
+                yield counters, tuple(index)
+
+    def only(self, axes: tuple[str, ...]) -> "Order":
+        """The order that these axes have among themselves."""
+        shape = tuple(self.shape[self.axes.index(axis)] for axis in axes)
+        return Order(tuple(term for term in self.terms if term.axis in axes), axes, shape)
+
+    def renamed(self, names: Mapping[str, str]) -> "Order":
+        terms = tuple(term._replace(axis=names.get(term.axis, term.axis)) for term in self.terms)
+        return Order(terms, tuple(names.get(axis, axis) for axis in self.axes), self.shape)
+
+    def trimmed(self) -> "Order":
+        """The same loops, without the trailing passes in which every slot is empty."""
+        terms = []
+        for term in self.terms:
+            needed = -(-self.shape[self.axes.index(term.axis)] // term.divisor)
+            terms.append(term._replace(modulus=min(term.modulus, needed)) if term.modulus else term)
+        return Order(tuple(terms), self.axes, self.shape)
+
+    def __str__(self) -> str:
+        return ",".join(map(str, self.terms or [Term(self.axes[0])]))
+
+
+def _require_each_index_once(axis: str, size: int, terms: list[Term]) -> None:
+    """The terms of an axis must be the digits of its index, in some mixed radix."""
+    reach: int | None = 1  # indices below this are told apart; None once a term has no modulus
+    for term in sorted(terms, key=lambda t: (t.divisor, t.modulus != 1)):
+        if reach is None or term.divisor < reach:
+            raise InputError(f"{term} overlaps another term of {axis}; name each index once")
+        if term.divisor > reach:
+            gap = Term(axis, reach, -(-term.divisor // reach))
+            raise InputError(f"{term} skips indices of {axis}; add a term such as {gap}")
+        reach = term.divisor * term.modulus if term.modulus else None
+    if reach is not None and reach < size:
+        raise InputError(
+            f"it names only {reach} of the {size} values of {axis}; add {Term(axis, reach)}"
+        )
