@@ -1,0 +1,39 @@
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+_COMMON = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
+settings.register_profile("quick", max_examples=100, derandomize=True, **_COMMON)
+settings.register_profile("long", max_examples=5000, derandomize=False, **_COMMON)
+settings.load_profile(os.environ.get("REFMODEL_FUZZ", "quick"))
+
+
+def unavailable(reason):
+    """Skip, except in CI, where everything must run."""
+    if os.environ.get("REFMODEL_NO_SKIPS"):
+        pytest.fail(reason)
+    pytest.skip(reason)
+
+
+@pytest.fixture(scope="session")
+def data():
+    """The folder of real test data: MNIST, models and simulator dumps."""
+    folder = os.environ.get("REFMODEL_TEST_DATA")
+    if not folder or not Path(folder).is_dir():
+        unavailable("REFMODEL_TEST_DATA does not name the test data folder")
+    return Path(folder)
+
+
+@pytest.fixture(scope="session")
+def need():
+    """`need("iverilog", "make")` skips the test unless these programs are installed."""
+
+    def check(*programs):
+        for program in programs:
+            if not shutil.which(program):
+                unavailable(f"{program} is not installed")
+
+    return check
