@@ -1,0 +1,219 @@
+"""csv: one column of a table with a row for each clock, such as Vivado's ILA exports."""
+
+import csv
+import re
+from collections.abc import Callable, Iterator
+from itertools import chain
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from refmodel import limits
+from refmodel.errors import InputError, unknown_name
+from refmodel.fixed import Array, NumberType
+from refmodel.memory.addresses import in_sequence
+from refmodel.memory.decoding import Decoder, declared_decoder
+from refmodel.memory.reals import real_words
+from refmodel.memory.spelling import NUMBER
+from refmodel.memory.storage import Selection, Storage
+from refmodel.memory.text import Chunk, Comments, chunks
+from refmodel.memory.tokens import Tokens
+from refmodel.memory.words import Words
+
+_RADICES = {
+    "HEX": "hex",
+    "BINARY": "bin",
+    "BIN": "bin",
+    "OCTAL": "oct",
+    "UNSIGNED": "dec",
+    "SIGNED": "dec",
+}
+_BUS = re.compile(r"\s*\[(\d{1,6}):(\d{1,6})\]$")
+_HEADER_LINES = 32
+
+
+class _Table(NamedTuple):
+    delimiter: str
+    names: list[str]
+    radices: list[str] | None
+
+
+def read(path: Path, storage: Storage, selection: Selection) -> Iterator[Words]:
+    stream = chunks(path, Comments(), storage.word_bytes)
+    table, rest = _header(next(stream, Chunk(b"", 1)), selection.column)
+    column = _column(table.names, selection.column)
+    gates = [_column(table.names, name) for name in _valid_names(table.names, selection.valid)]
+    decode = _decoder(table, column, storage, selection.radix)
+
+    def runs() -> Iterator[Words]:
+        for chunk in chain([rest], stream):
+            cells = _cells(chunk, table)
+            words = cells(column)
+            if gates:
+                words = words[_valid_rows([cells(gate) for gate in gates])]
+            yield decode(words)
+
+    return in_sequence(runs(), selection)
+
+
+def _split(line: bytes, delimiter: str) -> list[str]:
+    text = line.decode(errors="replace").rstrip("\r")
+    try:
+        cells = next(csv.reader([text], delimiter=delimiter, skipinitialspace=True), [])
+    except csv.Error:
+        cells = [text]
+    return [cell.strip() for cell in cells]
+
+
+def _header(first: Chunk, column: str | None) -> tuple[_Table, Chunk]:
+    """The row of names, which may come after a title, and the Radix row if there is one."""
+    lines = first.text.split(b"\n", _HEADER_LINES)[:_HEADER_LINES]
+    tables = {}
+    for at, line in enumerate(lines):
+        delimiter = max(",;\t", key=lambda mark: line.count(mark.encode()))
+        if any(names := _split(line, delimiter)) and not line.startswith((b"#", b"//", b"sep=")):
+            tables[at] = _Table(delimiter, names, None)
+    if not tables:
+        raise InputError("has no row of column names; check the file and the format")
+    named = (at for at, table in tables.items() if column and _matches(table.names, column))
+    at = next(named, min(tables))
+    table = tables[at]
+    if all(NUMBER.fullmatch(name.encode()) for name in table.names if name):
+        raise InputError(
+            f"line {at + 1} has numbers, not column names; "
+            "for a plain list of words, give the format hex, bin, dec or real"
+        )
+    below = next((row for row in tables if row > at), at)
+    radices = [cell.upper() for cell in _split(lines[below], table.delimiter)]
+    if below > at and re.match(r"RADIX\b", radices[0]):
+        radices[0] = radices[0].removeprefix("RADIX").strip(" -")
+        at, table = below, table._replace(radices=radices + [""] * len(table.names))
+    return table, first.part(sum(len(line) + 1 for line in lines[: at + 1]))
+
+
+def _matches(names: list[str], wanted: str) -> list[int]:
+    """The columns of this name or, failing that, of this name less bus range and hierarchy."""
+    bare = [_BUS.sub("", name) for name in names]
+    for forms in (names, bare, *([n.rsplit("/")[-1] for n in full] for full in (names, bare))):
+        for fold in (str, str.lower):
+            if found := [at for at, form in enumerate(forms) if fold(form) == fold(wanted.strip())]:
+                return found
+    return []
+
+
+def _column(names: list[str], wanted: str | None) -> int:
+    if wanted is None:
+        if len(names) > 1:
+            raise InputError(f"has {len(names)} columns; give the column, from: {', '.join(names)}")
+        return 0
+    found = _matches(names, wanted)
+    if not found:
+        raise unknown_name("column", wanted, names)
+    if len(found) > 1:
+        choices = ", ".join(names[at] for at in found)
+        raise InputError(f"has several columns named {wanted!r}; give one in full: {choices}")
+    return found[0]
+
+
+def _valid_names(names: list[str], valid: str | None) -> list[str]:
+    if valid is None:
+        return []
+    return [valid] if _matches(names, valid) else valid.split(",")
+
+
+def _decoder(
+    table: _Table, column: int, storage: Storage, given: str | None
+) -> Callable[[Tokens], Words]:
+    name = table.names[column]
+    stated = table.radices[column] if table.radices else None
+    if stated is not None and stated not in _RADICES:
+        raise unknown_name(f"radix of {name}", stated, _RADICES)
+    radix = _RADICES[stated] if stated else given
+    if radix is None:
+        raise InputError("has no Radix row; give the radix of the column: hex, bin, dec or real")
+    if given not in (None, radix):
+        raise InputError(f"its Radix row says that {name} is {stated}, not {given}; give no radix")
+    if radix == "real":
+        if storage.lanes > 1:
+            raise InputError(f"a real number is one element, not {storage.lanes}; give one lane")
+        return lambda tokens: real_words(tokens, storage.type)
+    bus = _BUS.search(name)
+    width = abs(int(bus[1]) - int(bus[2])) + 1 if bus else None
+    if width and width < storage.width:
+        raise InputError(
+            f"column {name} has {width} bits, but a word of {storage.lanes} x {storage.type} has "
+            f"{storage.width}; check the column, type and lanes"
+        )
+    if width and stated:
+        limits.require(f"the width of {name}", width, limits.WORD_BITS, "correct its name")
+        return declared_decoder(radix, width, stated == "SIGNED", storage)
+    return Decoder(radix, storage.type, storage.lanes, doubted=not stated)
+
+
+def _cells(chunk: Chunk, table: _Table) -> Callable[[int], Tokens]:
+    """A function that gives the cells of a column."""
+    count = len(table.names)
+    codes = np.frombuffer(chunk.text, np.uint8)
+    newlines = codes == ord("\n")
+    ends = np.flatnonzero(newlines | (codes == ord(table.delimiter)))
+    regular = (
+        len(ends) == count * np.count_nonzero(newlines)
+        and chunk.text.endswith(b"\n")
+        and newlines[ends[count - 1 :: count]].all()
+        and not any(mark in chunk.text for mark in (b'"', b"#"))
+    )
+    if regular:
+        starts = np.concatenate([[0], ends[count - 1 : -1 : count] + 1])
+        regular = (ends[count - 1 :: count] - starts).min() > count - (b"\r" not in chunk.text)
+    if not regular:
+        return _irregular_cells(chunk, table)
+
+    def column(at: int) -> Tokens:
+        stops = ends[at::count]
+        if at == count - 1 and b"\r" in chunk.text:
+            stops = stops - (codes[stops - 1] == ord("\r"))
+        return Tokens(chunk, ends[at - 1 :: count] + 1 if at else starts, stops)
+
+    return column
+
+
+def _irregular_cells(chunk: Chunk, table: _Table) -> Callable[[int], Tokens]:
+    """As `_cells`, for text with quotes, comments or empty rows."""
+    count = len(table.names)
+    rows = []
+    for at, line in enumerate(chunk.text.split(b"\n")):
+        cells = [] if line.startswith((b"#", b"//")) else _split(line, table.delimiter)
+        if any(cells) and (len(cells) < count or any(cells[count:])):
+            raise Chunk(line, chunk.line + at).error(
+                0, f"has {len(cells)} cells, but there are {count} column names; correct the row"
+            )
+        rows.append(cells if any(cells) else None)
+
+    def column(at: int) -> Tokens:
+        texts = [row[at].encode() if row else b"" for row in rows]
+        lines = Tokens.of([text + b"\n" for text in texts])
+        cells = Tokens(Chunk(lines.chunk.text, chunk.line), lines.starts, lines.ends - 1)
+        return cells[np.flatnonzero([row is not None for row in rows])]
+
+    return column
+
+
+def _valid_rows(gates: list[Tokens]) -> Array:
+    """The rows in which every gate is 1. It is an error if an unknown gate decides."""
+    closed = np.zeros(len(gates[0]), bool)
+    levels = [Decoder("dec", NumberType(False, 1))(gate) for gate in gates]
+    doubts = []
+    for level in levels:
+        doubt = np.zeros(len(level), bool) if level.unfit is None else level.unfit
+        if level.unknown is not None:
+            doubt = doubt | (level.unknown[:, 0] != 0)
+        closed |= (level.bits[:, 0] == 0) & ~doubt
+        doubts.append(doubt)
+    for level, doubt in zip(levels, doubts, strict=True):
+        if (doubt & ~closed).any():
+            raise level.place(int((doubt & ~closed).argmax())).error(
+                "is in the valid column, but is neither 0 nor 1; "
+                "check the column, or capture from after the reset"
+            )
+    return np.flatnonzero(~closed)
