@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cache
+from itertools import islice
 
 import numpy as np
 
@@ -18,7 +19,7 @@ from refmodel.memory.tokens import Tokens, even_matrix
 from refmodel.memory.words import Place, Words, fitted, joined, limb_type, ones, resized
 
 _FIRST_WORD = re.compile(rb"([0-9a-fA-F]+)(,?\r?\n|[ ,])")
-_ICARUS_COMMENT = re.compile(rb"\n// 0x[0-9a-f]{8}(?=\n)")
+_ICARUS_COMMENT = re.compile(rb"//(?<![^\n]//) 0x[0-9a-f]{8}\n")
 _PROOFS = {"hex": re.compile(rb"[a-fA-F]"), "dec": re.compile(rb"[-2-9]")}
 _SAMPLE = 256
 
@@ -51,7 +52,7 @@ class Decoder:
         if self.radix not in DIGIT_BITS or chunk.abrupt:
             return None
         if b"/" in text:
-            text = _ICARUS_COMMENT.sub(b"", b"\n" + text)[1:]
+            text = _without_icarus_comments(text)
         if not (first := _FIRST_WORD.match(text)):
             return None
         length = len(first[1])
@@ -60,6 +61,7 @@ class Decoder:
         if bits is None:
             return None
         self.bare_lengths.add(length)
+        self.doubted = self.doubted and not _PROOFS[self.radix].search(text, 0, _SAMPLE)
         tokens = cache(lambda: Tokens.listed(chunk))
         read = Words(length * DIGIT_BITS[self.radix], bits, lambda row: tokens().place(row))
         words = fitted(read, self.width, self.type.signed)
@@ -90,7 +92,10 @@ class Decoder:
     def _respelt(self, bare: Tokens, tokens: Tokens) -> Tokens:
         texts = bare.texts()
         plain = {}
-        for text in dict.fromkeys(texts):
+        distinct = list(dict.fromkeys(texts))
+        if self.radix == "bin":  # of the bad words, one with a letter shows the true radix best
+            distinct.sort(key=bytes.isdigit)
+        for text in distinct:
             try:
                 plain[text] = plain_digits(text, self.radix, self.type, self.lanes)
             except InputError as error:
@@ -108,8 +113,8 @@ class Decoder:
                 return None
             marks = digits.marked(matrix)
             zero, full = np.uint8(ord("0")), np.uint8(ord("f" if self.radix == "hex" else "1"))
-            bits = digits.pattern_limbs(np.where(marks, zero, matrix), self.radix)
-            unknown = digits.pattern_limbs(np.where(marks, full, zero), self.radix)
+            bits = digits.pattern_limbs(matrix * ~marks + zero * marks, self.radix)
+            unknown = digits.pattern_limbs(zero * ~marks + full * marks, self.radix)
             if bits is None or unknown is None:
                 return None
             room = max(self.width, 8 * bits.itemsize * bits.shape[1])
@@ -132,7 +137,7 @@ class Decoder:
         if not prefixed.any():
             return tokens
         needed = -(-self.width // 4)
-        self.bare_lengths.update(np.unique(lengths[~prefixed]).tolist())
+        self.bare_lengths.update(np.flatnonzero(np.bincount(lengths[~prefixed])).tolist())
         if self.bare_lengths - {1}:  # C's %#x prints zero bare
             prefixed &= ~np.isin(lengths, [needed, *self.bare_lengths])
         elif not self.has_prefixes and needed <= lengths.min() == tokens.longest < needed + 2:
@@ -212,6 +217,23 @@ class Decoder:
             return
         if advice := other_radix(set(tokens().texts()), self.radix, self.width):
             raise words.place(row).error(f"is unlikely to be {self.radix}; {advice}")
+
+
+def _without_icarus_comments(text: bytes) -> bytes:
+    """Icarus writes one before every 16 words, so most can be cut out as columns of a matrix."""
+    found = list(islice(_ICARUS_COMMENT.finditer(text), 2))
+    if len(found) == 2:
+        start, period = found[0].start(), found[1].start() - found[0].start()
+        rows = (len(text) - start) // period
+        matrix = np.frombuffer(text, np.uint8, rows * period, start).reshape(rows, period)
+        size = len(found[0][0])
+        comments = matrix[:, :size].T.copy()
+        in_line = (comments[2:-1] >= ord(" ")).all() and (comments[-1] == ord("\n")).all()
+        at_line_start = (matrix[:, -1] == ord("\n")).all()
+        if in_line and at_line_start and (comments[:2] == ord("/")).all():
+            rest = _ICARUS_COMMENT.sub(b"", text[start + matrix.size :])
+            return text[:start] + matrix[:, size:].tobytes() + rest
+    return _ICARUS_COMMENT.sub(b"", text)
 
 
 def declared_decoder(

@@ -20,11 +20,12 @@ def listed_blocks(
     for chunk in stream:
         words = None if step < 0 else decoder.even(chunk)
         if words is None:
-            tokens = Tokens.listed(chunk, glued=decoder.radix == "dec")
+            tokens = Tokens.listed(chunk, decimal=decoder.radix == "dec")
             labels, starts = _addresses(tokens, label_radix)
+            tokens = tokens.without(labels) if len(labels) else tokens
             if chunk.abrupt:
                 _require_last_word_whole(tokens, decoder.radix)
-            words = decoder(tokens.without(labels) if len(labels) else tokens)
+            words = decoder(tokens)
             if len(labels) or step < 0:
                 counts = np.diff(labels, prepend=-1, append=len(labels) + len(words)) - 1
                 if not step and len(labels) > 1:

@@ -2,18 +2,20 @@
 
 from decimal import Decimal
 from fractions import Fraction
+from functools import lru_cache
 
 import numpy as np
 
 from refmodel.fixed import Array, NumberType
 from refmodel.memory import digits
-from refmodel.memory.spelling import MARKS, NUMBER, not_a_number
+from refmodel.memory.spelling import MARKS, NUMBER, not_a_number, unquoted
 from refmodel.memory.tokens import Tokens
 from refmodel.memory.words import Words, flags, limb_type, ones
 
 _FAST_FRACTION = 36  # a group of digits times 2**fraction must fit 64 bits
 _FAST_WHOLE_DIGITS = 16
 _FAST_FRACTION_DIGITS = 40
+_SHORT = 15  # a number of no more characters means just what it says
 _MOST_DIGITS = 2000  # more than any value of any type has
 
 
@@ -32,13 +34,11 @@ def real_words(tokens: Tokens, type: NumberType) -> Words:
     rows = np.flatnonzero(other)
     if len(rows):
         texts = tokens[rows].texts()
-        found: dict[bytes, tuple[int, bool, bool]] = {}
-        for row, text in zip(rows.tolist(), texts, strict=True):
-            if text not in found:
-                if not (meaning := _any_real(text.strip(), type)):
-                    raise tokens.place(row).error(str(not_a_number(text, "real")))
-                found[text] = meaning
-        table = np.array([found[text] for text in texts], np.uint64)
+        meanings = [_any_real(text, type) for text in texts]
+        if None in meanings:
+            at = meanings.index(None)
+            raise tokens.place(rows[at]).error(str(not_a_number(texts[at], "real")))
+        table = np.array(meanings, np.uint64)
         numbers[rows], unfit[rows], lost[rows] = table.T
     bits = numbers.astype(limb_type(type.bits))[:, None] & ((1 << type.bits) - 1)
     unknown = ones(type.bits, bits) * lost[:, None] if lost.any() else None
@@ -49,24 +49,31 @@ def _plain_reals(tokens: Tokens, type: NumberType) -> tuple[Array, Array, Array]
     """The stored integers of tokens like -12.375, which are unfit, and which are unlike that."""
     negative = tokens.character(0) == ord("-")
     body = tokens.without_first(negative)
-    points = body.starts + _whole_digits(body)
+    first = body.window(0, digits.GROUP)
+    points = body.starts + _whole_digits(body, first)
     whole = Tokens(body.chunk, body.starts, points)
     fraction = Tokens(body.chunk, np.minimum(points + 1, body.ends), body.ends)
-    other = (whole.lengths == 0) | (whole.lengths > _FAST_WHOLE_DIGITS)
-    other |= fraction.lengths > _FAST_FRACTION_DIGITS
+    other = points == body.starts
+    if body.longest > _FAST_WHOLE_DIGITS:
+        other |= (whole.lengths > _FAST_WHOLE_DIGITS) | (fraction.lengths > _FAST_FRACTION_DIGITS)
 
-    wholes = digits.small_numbers(_groups(whole, _FAST_WHOLE_DIGITS, False, other))
+    if whole.longest <= digits.GROUP:  # they are at hand, and need only be set to the right
+        first ^= ord("0")
+        first.view("<u8")[:, 0] <<= (64 - 8 * whole.lengths).view(np.uint64)
+    else:
+        first = _digit_values(whole, _FAST_WHOLE_DIGITS, left=False)
+    wholes = digits.small_numbers(_groups(first, other))
     if whole.longest > (62 - type.fraction) * 0.3:
         other |= wholes >> (62 - type.fraction) != 0
     # Scale the fraction from its last digits up; each step must leave no remainder.
     unfit = np.zeros(len(tokens), bool)
     scaled: Array | int = 0
-    for group in _groups(fraction, _FAST_FRACTION_DIGITS, True, other).T[::-1]:
+    for group in _groups(_digit_values(fraction, _FAST_FRACTION_DIGITS, left=True), other).T[::-1]:
         total = (group << type.fraction) + scaled
         scaled = total // 10**digits.GROUP
         unfit |= scaled * 10**digits.GROUP != total
     if unfit.any():
-        other |= unfit & (body.lengths > 15)  # perhaps a float64, printed short
+        other |= unfit & (body.lengths > _SHORT)  # perhaps a float64, printed short
     numbers = ((wholes << type.fraction) + scaled).view(np.int64)
     numbers *= 1 - 2 * negative.view(np.int8)
     low, high = type.range
@@ -75,11 +82,12 @@ def _plain_reals(tokens: Tokens, type: NumberType) -> tuple[Array, Array, Array]
     return numbers, unfit, other
 
 
-def _whole_digits(tokens: Tokens) -> Array:
+def _whole_digits(tokens: Tokens, first: Array) -> Array:
     """How many characters come before the point, counted a little past the fast limit."""
     counts = np.zeros(len(tokens), np.uint8)
     for start in range(0, _FAST_WHOLE_DIGITS + 1, digits.GROUP):
-        points = (tokens.window(start, digits.GROUP) == ord(".")).view("<u8")[:, 0]
+        characters = tokens.window(start, digits.GROUP) if start else first
+        points = (characters == ord(".")).view("<u8")[:, 0]
         in_group = np.bitwise_count((points - 1) & ~points) >> 3
         counts += in_group * (counts == start)
         if not ((counts == start + digits.GROUP) & (tokens.lengths > counts)).any():
@@ -88,17 +96,23 @@ def _whole_digits(tokens: Tokens) -> Array:
     return shortest
 
 
-def _groups(tokens: Tokens, most: int, left: bool, other: Array) -> Array:
-    """The values of the groups of digits. Rows with anything else are marked in `other`."""
+def _digit_values(tokens: Tokens, most: int, left: bool) -> Array:
     values = tokens.matrix(digits.whole_groups(min(tokens.longest, most)), left)
     values ^= ord("0")
+    return values
+
+
+def _groups(values: Array, other: Array) -> Array:
+    """The values of the groups of digits. Rows with anything else are marked in `other`."""
     if values.max() > 9:
         other |= (values > 9).view(np.uint64).any(axis=1)
     return digits.group_values(values)
 
 
+@lru_cache(maxsize=1 << 16)
 def _any_real(text: bytes, type: NumberType) -> tuple[int, bool, bool] | None:
     """The bit pattern of a number and whether it is unfit or unknown; None if it is no number."""
+    text = unquoted(text)
     special = text.lower().lstrip(b"+-")
     if MARKS.fullmatch(text) or special == b"nan":
         return 0, False, True
@@ -111,7 +125,12 @@ def _any_real(text: bytes, type: NumberType) -> tuple[int, bool, bool] | None:
     number = Decimal(text.decode())
     scale = Fraction(2) ** type.fraction
     stored = Fraction(number) * scale
-    if stored.denominator > 1 and abs(stored) < 1 << 52 and _names_float(number):
+    if (
+        len(text) > _SHORT
+        and stored.denominator > 1
+        and abs(stored) < 1 << 52
+        and _names_float(number)
+    ):
         stored = Fraction(float(number)) * scale
     low, high = type.range
     if stored.denominator > 1 or not low <= stored <= high:

@@ -14,7 +14,8 @@ _NOUNS = {"hex": "hex", "bin": "binary", "dec": "decimal", "oct": "octal", "real
 _DIGITS = {"hex": rb"[0-9a-fxzuw?-]+", "bin": rb"[01xzuw?-]+", "oct": rb"[0-7]+"}
 _LETTERS = {b"h": "hex", b"x": "hex", b"b": "bin", b"d": "dec", b"o": "oct"}
 _VERILOG = re.compile(rb"(-?)(\d{0,6})'(s?)([hbdo])(.+)")
-_VHDL = re.compile(rb'([xbo]?)"(.+)"')
+_VHDL = re.compile(rb'([xbo])"(.+)"')
+_HEX_ALIKE = re.compile(rb"\d++e\d++")
 _WEAK_LEVELS = bytes.maketrans(b"lh", b"01")
 _OTHER_FORMATS = (
     (rb":[0-9a-f]{10,}", "ihex"),
@@ -24,7 +25,8 @@ _OTHER_FORMATS = (
     (rb"sample", "csv"),
     (rb"[01]{4,}\.[01]+", "bin"),
     (rb"[-+]?\d++(?:-\d++)*", "dec"),
-    (NUMBER.pattern + rb"(?<![0-9]e[0-9])(?<![0-9]e[0-9]{2})", "real"),
+    (_HEX_ALIKE.pattern, "hex"),
+    (NUMBER.pattern, "real"),
     (rb"(?:0x)?[0-9a-fxz]++(?:\.[0-9a-f]+)?", "hex"),
 )
 
@@ -40,9 +42,15 @@ def not_a_number(token: bytes, radix: str) -> InputError:
     return InputError(f"{problem}; correct it, or start the line with // if it is not data")
 
 
+def unquoted(token: bytes) -> bytes:
+    """A token without the quotes that a spreadsheet may put around a cell."""
+    text = token.strip()
+    return text[1:-1] if len(text) > 2 and text[:1] == text[-1:] == b'"' else text
+
+
 def plain_digits(token: bytes, radix: str, type: NumberType, lanes: int) -> bytes:
     """`token` as digits and unknown marks alone, after a minus sign if it is negative decimal."""
-    text = token.strip().lower()
+    text = unquoted(token).lower()
     if quoted := _VHDL.fullmatch(text):
         _require_radix(quoted[1], radix)
         text = quoted[2]
@@ -53,7 +61,8 @@ def plain_digits(token: bytes, radix: str, type: NumberType, lanes: int) -> byte
     if radix not in DIGIT_BITS and MARKS.fullmatch(text):
         return b"x"
     if radix == "dec":
-        if NUMBER.fullmatch(text) and (number := Decimal(text.decode())) == number.to_integral():
+        is_number = NUMBER.fullmatch(text) and not _HEX_ALIKE.fullmatch(text)
+        if is_number and (number := Decimal(text.decode())) == number.to_integral():
             return f"{number.to_integral():f}".encode()
         raise not_a_number(token, radix)
     if radix == "bin":
@@ -98,7 +107,7 @@ def _advice(name: str) -> str:
 
 
 def _require_radix(letter: bytes, radix: str) -> None:
-    if letter and _LETTERS[letter] != radix:
+    if _LETTERS[letter] != radix:
         raise InputError(f"is not a {_NOUNS[radix]} number; {_advice(_LETTERS[letter])}")
 
 

@@ -78,7 +78,7 @@ class Chunk:
         return self.uncommented[0]
 
     def line_at(self, offset: int) -> int:
-        return self.line + self.text.count(b"\n", 0, offset)
+        return self.line + _newlines(self.text, offset)
 
     def part(self, start: int, stop: int | None = None) -> "Chunk":
         return Chunk(self.text[start:stop], self.line_at(start))
@@ -113,7 +113,7 @@ def chunks(path: Path, comments: Comments, word_bytes: int) -> Iterator[Chunk]:
             if cut:
                 raw = b"".join((still_open, rest, memoryview(block)[:cut]))
                 chunk = _checked(Chunk(raw, line, comments), last=not following)
-                line += int(np.count_nonzero(np.frombuffer(raw, np.uint8) == ord("\n")))
+                line += _newlines(raw, len(raw))
                 opened_on = opened_on if still_open else chunk.line
                 ends_clear = raw.endswith(b"\n") and not comments.may_open_block(raw)
                 still_open = b"" if ends_clear else chunk.uncommented[1]
@@ -153,6 +153,10 @@ def _utf8_reader(file: io.BufferedReader) -> Callable[[int], bytes]:
     if start.startswith(codecs.BOM_UTF8):
         file.read(len(codecs.BOM_UTF8))
     return file.read
+
+
+def _newlines(text: bytes, stop: int) -> int:
+    return int(np.count_nonzero(np.frombuffer(text, np.uint8)[:stop] == ord("\n")))
 
 
 def _last_gap(text: bytes, line: int) -> int:

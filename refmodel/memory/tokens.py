@@ -12,8 +12,13 @@ from refmodel.memory.text import Chunk, shown
 from refmodel.memory.words import Place
 
 _MATRIX_BYTES = 1 << 22
-_GLUED = re.compile(rb"-(?<=[\dxzXZ]-)(?=[1-9]|0\.)")
-_EMPTY_CELL = re.compile(rb"[,;](?<=[^\s,;][,;])(?:[ \t]*+[,;])++[ \t]*+[^\s,;]")
+_ENDS_NUMBER = np.isin(np.arange(256), list(b"0123456789xzXZ"))
+_THOUSANDS = re.compile(rb"(?m)^[ \t]*+-?[1-9]\d{0,2}(?:,\d{3})++(?:\.\d++)?[ \t\r]*+$")
+_EMPTY_CELL = re.compile(
+    rb"(?m)(?<=[^\s,;])[,;](?:[ \t]*+[,;])++[ \t]*+[^\s,;]"  # between two words
+    rb"|^[,;]++[^\s,;]++[,;][^\s,;]"  # at the start of a row
+)
+_SPREADSHEET_ERROR = re.compile(rb"#(?:N/A|DIV/0!|[A-Z]{3,5}[!?])")
 
 
 @dataclass(frozen=True)
@@ -36,24 +41,30 @@ class Tokens:
         for separator in separators:
             if separator in text:
                 body &= codes != separator
-        if glued and b"-" in text and (inside[:-2] & (codes == ord("-"))).any():
-            return cls.split(Chunk(_GLUED.sub(b" -", text), chunk.line), separators)
         edges = np.flatnonzero(inside[1:] != inside[:-1])
-        return cls(chunk, edges[0::2], edges[1::2])
+        if glued and b"-" in text and (inner := inside[:-2] & (codes == ord("-"))).any():
+            joints = _joints(codes, np.flatnonzero(inner))
+            edges = np.sort(np.concatenate([edges, joints, joints]), kind="stable")
+        return cls(chunk, edges[0::2].copy(), edges[1::2].copy())
 
     @classmethod
-    def listed(cls, chunk: Chunk, glued: bool = False) -> "Tokens":
+    def listed(cls, chunk: Chunk, decimal: bool = False) -> "Tokens":
         """Split a list of numbers, which may have commas or semicolons between them."""
         text = chunk.text
         if b";" in text and (stray := re.search(rb";(?<![^\s];)(?=[^\r\n]*\w)", text)):
             raise chunk.error(stray.start(), "may be a comment or data; start a comment with //")
+        if b"#" in chunk.raw and (cell := _SPREADSHEET_ERROR.search(chunk.raw)):
+            problem = "is a spreadsheet's error, not a comment; give the cell a value"
+            raise Chunk(chunk.raw, chunk.line).error(cell.start(), problem)
         if b"," in text or b";" in text:
             codes = np.frombuffer(text, np.uint8)
             marks = (codes == ord(",")) | (codes == ord(";"))
-            doubled = (marks[:-2] & (marks[1:-1] | (marks[2:] & (codes[1:-1] <= 32)))).any()
-            if doubled and (gap := _EMPTY_CELL.search(text)):
+            after_gap = marks[1:] & (marks[:-1] | (codes[:-1] <= ord(" ")))
+            if (marks[0] or after_gap.any()) and (gap := _EMPTY_CELL.search(text)):
                 raise chunk.error(gap.start(), "has an empty cell; give every word a value")
-        return cls.split(chunk, b",;", glued)
+        if decimal and b"," in text:
+            _refuse_thousands(chunk)
+        return cls.split(chunk, b",;", glued=decimal)
 
     @classmethod
     def of(cls, texts: Sequence[bytes]) -> "Tokens":
@@ -92,10 +103,6 @@ class Tokens:
     def last_character(self) -> Array:
         return np.frombuffer(self.chunk.text, np.uint8).take(self.ends - 1)
 
-    def positions(self, mark: bytes) -> Array:
-        """Where the chunk has this byte."""
-        return np.flatnonzero(np.frombuffer(self.chunk.text, np.uint8) == ord(mark))
-
     def before(self, positions: Array) -> Array:
         """How many tokens start before each of these ascending positions."""
         if len(positions) > 2:  # entries of equal size are the rule, and a search is slow
@@ -129,14 +136,14 @@ class Tokens:
     def window(self, offset: int, columns: int) -> Array:
         """The bytes of the text from this offset into each token, even past its end."""
         items = windows(self.chunk.text + bytes(offset + columns), columns)[offset:]
-        return items[self.starts].view(np.uint8).reshape(len(self), columns)
+        return _gathered(items, self.starts).view(np.uint8).reshape(len(self), columns)
 
     def matrix(self, columns: int, left: bool = False) -> Array:
         """A row of characters for each token, set to the right or `left` and filled with `0`."""
         if left:
             rows = self.window(0, columns).reshape(-1)
         else:
-            rows = windows(bytes(columns) + self.chunk.text, columns)[self.ends]
+            rows = _gathered(windows(bytes(columns) + self.chunk.text, columns), self.ends)
         lengths = self.lengths if self.longest <= columns else np.minimum(self.lengths, columns)
         if lengths.min(initial=columns) < columns:
             masks = _masks(columns, left)
@@ -168,6 +175,31 @@ def even_matrix(text: bytes, length: int, gap: bytes, columns: int) -> Array | N
     if spare:
         _zero_fill(rows, np.frombuffer((bytes(spare) + b"\xff" * length) * len(rows), np.uint8))
     return rows.view(np.uint8).reshape(-1, columns)
+
+
+def _joints(codes: Array, minuses: Array) -> Array:
+    """The minus signs that stand between two numbers, unlike those of 1e-5 and 2024-01."""
+    before, first, second = (codes.take(minuses + offset, mode="clip") for offset in (-1, 1, 2))
+    starts_number = (first - ord("1") < 9) | ((first == ord("0")) & (second == ord(".")))
+    return np.compress(_ENDS_NUMBER.take(before) & starts_number, minuses)
+
+
+def _gathered(items: Array, offsets: Array) -> Array:
+    """`take` first copies all the overlapping items, which pays if many are wanted."""
+    dense = items.itemsize <= 16 and len(items) < 7 * len(offsets)
+    found: Array = items.take(offsets) if dense else items[offsets]
+    return found
+
+
+def _refuse_thousands(chunk: Chunk) -> None:
+    """Commas that all stand as in 1,234, between lines that have none, may not be separators."""
+    text = chunk.text
+    first = _THOUSANDS.match(text, text.rfind(b"\n", 0, text.index(b",")) + 1)
+    if first and b"," not in (others := _THOUSANDS.sub(b"", text)) and len(others.split()) > 1:
+        raise chunk.error(
+            first.start(),
+            "is read two ways; remove thousands separators, or add a space after commas",
+        )
 
 
 def _zero_fill(rows: Array, keep: Array) -> None:

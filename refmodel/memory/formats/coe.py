@@ -20,7 +20,7 @@ _RADICES = {b"2": "bin", b"10": "dec", b"16": "hex"}
 _KEY = rb"(?im)^[ \t]*+(?:\w++[ \t]*+=[^;\n]*+;[ \t]*+)*?memory_initialization_%b\s*+="
 _RADIX = re.compile(_KEY % b"radix" + rb"\s*+(\w*)")
 _VECTOR = re.compile(_KEY % b"vector")
-_NOT_COMMENT = re.compile(rb"\n[ \t\r]*+([^;\s])")
+_NOT_COMMENT = re.compile(rb"(?:\n[ \t\r]*+|\A;[ \t]*+(?=-?[0-9A-Fa-f]++[;,]))([^;\s])")
 
 
 def _body(contents: Contents, elements: Array, address: int) -> memoryview:

@@ -15,7 +15,6 @@ from refmodel.fixed import Array, NumberType
 from refmodel.memory.addresses import in_sequence
 from refmodel.memory.decoding import Decoder, declared_decoder
 from refmodel.memory.reals import real_words
-from refmodel.memory.spelling import NUMBER
 from refmodel.memory.storage import Selection, Storage
 from refmodel.memory.text import Chunk, Comments, chunks
 from refmodel.memory.tokens import Tokens
@@ -30,6 +29,7 @@ _RADICES = {
     "SIGNED": "dec",
 }
 _BUS = re.compile(r"\s*\[(\d{1,6}):(\d{1,6})\]$")
+_WORD = re.compile(r"[-+]?(?:0x)?[0-9a-fxz.]+(?:e[-+]\d+)?", re.IGNORECASE)
 _HEADER_LINES = 32
 
 
@@ -79,15 +79,16 @@ def _header(first: Chunk, column: str | None) -> tuple[_Table, Chunk]:
     named = (at for at, table in tables.items() if column and _matches(table.names, column))
     at = next(named, min(tables))
     table = tables[at]
-    if all(NUMBER.fullmatch(name.encode()) for name in table.names if name):
+    named_by_user = column is not None and _matches(table.names, column)
+    if not named_by_user and all(_WORD.fullmatch(name) for name in table.names if name):
         raise InputError(
             f"line {at + 1} has numbers, not column names; "
             "for a plain list of words, give the format hex, bin, dec or real"
         )
     below = next((row for row in tables if row > at), at)
     radices = [cell.upper() for cell in _split(lines[below], table.delimiter)]
-    if below > at and re.match(r"RADIX\b", radices[0]):
-        radices[0] = radices[0].removeprefix("RADIX").strip(" -")
+    if below > at and any(cell.startswith("RADIX") for cell in radices):
+        radices = [cell.removeprefix("RADIX").strip(" -") for cell in radices]
         at, table = below, table._replace(radices=radices + [""] * len(table.names))
     return table, first.part(sum(len(line) + 1 for line in lines[: at + 1]))
 
@@ -183,7 +184,7 @@ def _irregular_cells(chunk: Chunk, table: _Table) -> Callable[[int], Tokens]:
     count = len(table.names)
     rows = []
     for at, line in enumerate(chunk.text.split(b"\n")):
-        cells = [] if line.startswith((b"#", b"//")) else _split(line, table.delimiter)
+        cells = [] if line.startswith((b"# ", b"//")) else _split(line, table.delimiter)
         if any(cells) and (len(cells) < count or any(cells[count:])):
             raise Chunk(line, chunk.line + at).error(
                 0, f"has {len(cells)} cells, but there are {count} column names; correct the row"

@@ -122,9 +122,12 @@ def _entries(chunk: Chunk) -> tuple[Tokens, Tokens, Array]:
     if b"[" in chunk.text:
         chunk = Chunk(_RANGE.sub(rb"[\1..\2]", chunk.text), chunk.line)
     tokens = Tokens.split(chunk, b":;,")
-    firsts, stops = (tokens.before(tokens.positions(mark)) for mark in (b":", b";"))
+    codes = np.frombuffer(chunk.text, np.uint8)
+    marks = np.flatnonzero((codes == ord(":")) | (codes == ord(";")))
+    firsts, stops = tokens.before(marks[0::2]), tokens.before(marks[1::2])
     if not (
-        len(firsts) == len(stops) > 0
+        len(firsts) > 0
+        and codes.take(marks).tobytes() == b":;" * len(firsts)
         and firsts[0] == 1
         and stops[-1] == len(tokens)
         and np.array_equal(firsts[1:], stops[:-1] + 1)

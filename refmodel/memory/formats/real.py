@@ -11,7 +11,7 @@ from refmodel.memory import printing
 from refmodel.memory.addresses import in_sequence
 from refmodel.memory.formats.writer import Writer, decimal_bound
 from refmodel.memory.reals import real_words
-from refmodel.memory.spelling import NUMBER, not_a_number
+from refmodel.memory.spelling import NUMBER, not_a_number, unquoted
 from refmodel.memory.storage import Contents, Selection, Storage
 from refmodel.memory.text import SCRIPT_COMMENTS, chunks
 from refmodel.memory.tokens import Tokens
@@ -58,7 +58,7 @@ def _tokens(path: Path, has_fractions: bool) -> Iterator[Tokens]:
                 comma.start(),
                 "is read two ways; write decimal points, or put a space after each comma",
             )
-        yield Tokens.listed(chunk, glued=True)
+        yield Tokens.listed(chunk, decimal=True)
 
 
 def _elements(tokens: Tokens, type: NumberType) -> Words:
@@ -76,7 +76,7 @@ def _elements(tokens: Tokens, type: NumberType) -> Words:
 
 
 def _floats(tokens: Tokens) -> Words:
-    texts = tokens.texts()
+    texts = list(map(unquoted, tokens.texts()))
     for row, text in enumerate(texts):
         if not NUMBER.fullmatch(text):
             raise tokens.place(row).error(str(not_a_number(text, "real")))
