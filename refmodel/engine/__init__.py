@@ -1,0 +1,5 @@
+"""Fast execution of primitives, on arrays of [cases, channel, height, width]."""
+
+from refmodel.engine.plan import Plan
+
+__all__ = ["Plan"]

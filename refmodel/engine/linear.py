@@ -1,0 +1,80 @@
+"""Exact sums of products, through BLAS.
+
+A float holds every integer up to 2**24 or 2**53, so a matrix product of integers whose absolute
+sum stays below that is exact in any order. Wider operands are cut into limbs first.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from refmodel.engine import cast
+from refmodel.fixed import Array
+from refmodel.ranges import MacBounds, carrier
+
+_LIMB_BITS = 16  # two limbs and limits.WINDOW_TAPS make 52 bits
+
+
+def _limbs(values: Array, magnitude: int) -> list[Array]:
+    """Pieces, least significant first. The last one keeps the sign."""
+    last = (max(magnitude - 1, 1).bit_length() - 1) // _LIMB_BITS
+    low = [(values >> _LIMB_BITS * n) & (1 << _LIMB_BITS) - 1 for n in range(last)]
+    return [piece.astype(np.float64) for piece in (*low, values >> _LIMB_BITS * last)]
+
+
+class LinearSum:
+    """A WindowMac that loses nothing, except by wrapping."""
+
+    def __init__(self, bounds: MacBounds) -> None:
+        op = self._op = bounds.op
+        self._wraps = op.accumulator if bounds.overflows else None
+        self._places = op.fraction - op.product_fraction
+        self._size = op.source.type.range.magnitude
+        largest = self._size * max(bounds.weight_mass, 1)
+        weights = op.matrix.reshape(op.groups, -1, op.matrix.shape[1])
+
+        # Inputs are multiplied as stored; their zero point comes off with the bias.
+        offset = bounds.bias.low.reshape(-1)
+        if op.source.zero_point:
+            offset = offset - (
+                op.matrix.sum(axis=1).astype(object) * op.source.zero_point << self._places
+            )
+        room = (largest << self._places) + max(map(abs, offset))
+        self._split = largest > 1 << 53
+        room += 1 << self._wraps.type.bits if self._wraps else 0
+        self.dtype = carrier(room << self._split)
+        self._offset = offset.astype(self.dtype)[:, None] if offset.any() else None
+
+        self.operand_dtype: np.dtype[Any]
+        if self._split:
+            self.operand_dtype = np.dtype(np.int64 if self._size <= 1 << 63 else np.uint64)
+            self._weights = _limbs(weights, int(abs(weights).max()))
+        else:
+            self.operand_dtype = np.dtype(np.float32 if largest <= 1 << 24 else np.float64)
+            self._weights = [weights.astype(self.operand_dtype)]
+
+    def __call__(self, columns: Array) -> Array:
+        """[group, tap, window] to [depth, window]."""
+        if self._split:
+            sums = self._by_limbs(columns)
+        else:
+            sums = self._whole(self._weights[0] @ columns).astype(self.dtype, copy=False)
+        sums = sums.reshape(len(self._op.weights), -1)
+        if self._places:
+            sums <<= self._places
+        if self._offset is not None:
+            sums += self._offset
+        return cast.overflow_rule(self._wraps, self.dtype, "accumulator")(sums)
+
+    def _whole(self, floats: Array) -> Array:
+        return floats.astype(np.int64 if self.dtype.hasobject else self.dtype)
+
+    def _by_limbs(self, columns: Array) -> Array:
+        digits: dict[int, Array] = {}
+        for m, x in enumerate(_limbs(columns, self._size)):
+            for n, weights in enumerate(self._weights):
+                digits[m + n] = digits.get(m + n, 0) + self._whole(weights @ x)
+        total = digits.pop(max(digits)).astype(self.dtype)
+        for place in sorted(digits, reverse=True):
+            total = (total << _LIMB_BITS) + digits[place]
+        return total

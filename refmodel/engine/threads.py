@@ -1,0 +1,50 @@
+"""Spreading batches over the cores."""
+
+import os
+import threading
+from collections import deque
+from collections.abc import Callable, Generator, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import cache
+from itertools import chain, islice
+from typing import Any, TypeVar
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+_MOST_THREADS = 16
+_thread = threading.local()
+
+
+def cores() -> int:
+    """The cores that this process may use, which under a batch scheduler is not all of them."""
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min(allowed or 1, _MOST_THREADS)
+
+
+@cache
+def _blas() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()
+
+
+def each(work: Callable[[Item], Result], items: Iterable[Item]) -> Generator[Result, None, None]:
+    """`map` on threads, in order, with only a few items in hand. Inside a worker it is plain."""
+    rest = iter(items)
+    first = list(islice(rest, 2))
+    if len(first) < 2 or cores() == 1 or hasattr(_thread, "is_worker"):
+        yield from map(work, chain(first, rest))
+        return
+    pool = ThreadPoolExecutor(cores(), initializer=setattr, initargs=(_thread, "is_worker", True))
+    pending: deque[Future[Result]] = deque()
+    with _blas().limit(limits=1, user_api="blas"):
+        try:
+            for item in chain(first, rest):
+                pending.append(pool.submit(work, item))
+                if len(pending) > 2 * cores():
+                    yield pending.popleft().result()
+            while pending:
+                yield pending.popleft().result()
+        finally:
+            pool.shutdown(cancel_futures=True)
