@@ -1,0 +1,163 @@
+"""Weights, biases and tables: where their values come from."""
+
+import reprlib
+from dataclasses import dataclass
+from fractions import Fraction
+from math import ceil, floor, isfinite, prod
+from pathlib import Path
+from typing import Annotated, Any, Literal, NamedTuple
+
+import numpy as np
+from pydantic import Field, StrictInt
+
+from refmodel import exact, limits, memory, seeded
+from refmodel.engine import cast
+from refmodel.errors import InputError
+from refmodel.fixed import Array, NumberType, Range, Rounding
+from refmodel.layers.schema import AnyCase, Count, Fields, RealEnds, RoundingName, TypeName
+from refmodel.order import Order
+from refmodel.primitives import QUARTERS
+from refmodel.ranges import carrier
+
+SOURCES = ("raw", "values", "random", "file")
+FILE_KEYS = ("format", "layout", "lanes", "lane_order", "skip")
+
+
+class Origin(NamedTuple):
+    """What a network's text leaves open: where its files are, and its seed."""
+
+    folder: Path
+    seed: int = 0
+
+
+@dataclass(frozen=True, eq=False)
+class Tensor:
+    """Stored integers that the hardware loads."""
+
+    values: Array
+    type: NumberType
+    axes: tuple[str, ...]
+
+
+def quantise(reals: Array, fraction: int, rounding: Rounding = Rounding.HALF_UP) -> Array:
+    """Floats, rounded to whole steps of 2**-fraction. The result may have any width."""
+    with np.errstate(over="ignore"):
+        steps = np.ldexp(np.asarray(reals, np.float64), fraction)
+    largest = float(np.abs(steps).max())
+    if not largest < 2.0**1000:
+        raise InputError(f"a value is {largest}; all must be finite and fit their type")
+    quarters = cast.float_quarters(steps, carrier(ceil(largest) + 2 << QUARTERS))
+    return cast.move_point(quarters, -QUARTERS, rounding)
+
+
+def narrowed(values: Array, type: NumberType) -> Array:
+    """The same integers in the type's own dtype. One that does not fit is an error."""
+    if not type.range.covers(Range(int(values.min()), int(values.max()))):
+        outside = (values < type.range.low) | (values > type.range.high)
+        at = tuple(int(n) for n in np.argwhere(outside)[0])
+        real = f" ({type.real(values[at])})" if type.fraction else ""
+        raise InputError(
+            f"the value at {list(at)} is {values[at]}{real}, but {type} stores {type.range}; "
+            "widen the type or scale the values"
+        )
+    return values.astype(type.dtype, copy=False)
+
+
+class TensorFields(Fields):
+    ALTERNATIVES = (SOURCES,)
+
+    type: TypeName | None = None
+    raw: list[Any] | None = None
+    values: list[Any] | None = None
+    random: RealEnds | None = None
+    file: str | None = None
+    format: Annotated[str, AnyCase] | None = None
+    layout: str | None = None
+    lanes: Count | None = None
+    lane_order: Annotated[Literal["low", "high"], AnyCase] | None = None
+    skip: Annotated[StrictInt, Field(ge=0)] | None = None
+    rounding: RoundingName | None = None
+
+    def tensor(
+        self,
+        axes: tuple[str, ...],
+        shape: tuple[int, ...],
+        origin: Origin,
+        name: str,
+        default: NumberType | None = None,
+    ) -> Tensor:
+        type = self.type or default
+        if type is None:
+            raise InputError('type is missing; add one such as type = "s8f7"')
+        limits.require(f"the width of {type}", type.bits, limits.STORED_BITS, "use a narrower type")
+        limits.require("its size", prod(shape), limits.TENSOR_ELEMENTS, "split the layer")
+        stray = [key for key in FILE_KEYS if key != "layout" and getattr(self, key) is not None]
+        if stray and self.file is None:
+            raise InputError(f"{stray[0]} describes a file, but there is none; add file or drop it")
+        order = Order.layout(self.layout, axes, shape) if self.layout else Order.plain(axes, shape)
+        if self.file is not None:
+            values = self._from_file(origin.folder / self.file, type, order)
+        elif self.raw is not None or self.values is not None:
+            values = self._from_list(type, order)
+        else:
+            values = seeded.integers(f"{name}/{origin.seed}", self._random_range(type), shape)
+        return Tensor(narrowed(values, type), type, axes)
+
+    def _random_range(self, type: NumberType) -> Range:
+        if self.random is None:
+            return type.range
+        low, high = (exact.scaled(Fraction(end), type.fraction) for end in self.random)
+        # [-1, 1] is the natural way to ask for all of s8f7, whose top is one step short of 1.
+        stored = Range(ceil(low), floor(high) - (high == type.range.high + 1))
+        if stored.low > stored.high or not type.range.covers(stored):
+            raise InputError(
+                f"random = {list(self.random)} does not suit {type}, which has steps of "
+                f"{type.real(1)} from {type.real(type.range.low)} to {type.real(type.range.high)}"
+            )
+        return stored
+
+    def _from_list(self, type: NumberType, order: Order) -> Array:
+        is_raw = self.raw is not None
+        items = np.array(self.raw if is_raw else self.values, dtype=object)
+        for item in items.ravel():
+            if isinstance(item, list):
+                raise InputError("its rows differ in length; make them equal, or write one list")
+            if item.__class__ is not int and (
+                is_raw or not isinstance(item, float) or not isfinite(item)
+            ):
+                kind = "an integer; real numbers go in `values`" if is_raw else "a finite number"
+                raise InputError(f"{reprlib.repr(item)} is not {kind}")
+        nested, wanted = ([n for n in dims if n > 1] for dims in (items.shape, order.extents))
+        if items.size != order.slots or nested not in (wanted, [items.size], _rows(wanted)):
+            raise InputError(
+                f"it has {items.size} values as {list(items.shape)}, but the layer needs "
+                f"{order.slots} as {list(order.extents)} ({order})"
+            )
+        items = items.ravel()[order.positions]
+        if is_raw:
+            return items
+        mode = self.rounding or Rounding.HALF_UP
+        steps = (exact.scaled(Fraction(item), type.fraction) for item in items.flat)
+        return np.array([exact.round_to_integer(n, mode) for n in steps], object).reshape(
+            items.shape
+        )
+
+    def _from_file(self, path: Path, type: NumberType, order: Order) -> Array:
+        if not path.is_file():
+            raise InputError(f"{path} is not a file; paths are relative to the network file")
+        format = self.format or memory.format_of(path)
+        if format is None:
+            choices = ", ".join(memory.READABLE)
+            raise InputError(
+                f"the name {path.name} does not tell its format; add format: {choices}"
+            )
+        storage = memory.Storage(type, order, format, self.lanes or 1, self.lane_order or "low")
+        if format == "real" or (format == "npy" and memory.npy_is_float(path)):
+            reals = memory.read_reals(path, order, self.skip)
+            return quantise(reals, type.fraction, self.rounding or Rounding.HALF_UP)
+        return memory.read_tensor(path, storage, self.skip)
+
+
+def _rows(extents: list[int]) -> list[int]:
+    """The shape with one flat row for each filter."""
+    return [*extents[:1], prod(extents[1:])]

@@ -1,0 +1,232 @@
+"""A network, resolved from the tables of its file."""
+
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Annotated, Any, Literal, Self
+
+import numpy as np
+from pydantic import StrictInt
+
+from refmodel import limits
+from refmodel.engine.threads import each
+from refmodel.errors import InputError, located, unknown_name
+from refmodel.fixed import Array, MapSpec, Range
+from refmodel.layers import OPS
+from refmodel.layers.base import Layer, input_name
+from refmodel.layers.schema import AnyCase, Count, Ends, Fields, Scale, TypeName, require_stored
+from refmodel.layers.tensors import Origin, narrowed
+
+Maps = dict[str, Array]
+"""Batches of feature maps, [cases, channel, height, width], by input or layer name."""
+
+Document = dict[str, Any]
+
+_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
+_INPUT = re.compile(r"input\d*", re.IGNORECASE)
+_BATCH_VALUES = 1 << 18  # in a batch's largest map, so that it stays in the cache
+
+
+class InputFields(Fields):
+    shape: tuple[Count, Count, Count]
+    type: TypeName
+    zero_point: StrictInt = 0
+    range: Ends | None = None
+    fit: Annotated[Literal["resize", "pad"], AnyCase] | None = None
+    scale: Scale | None = None
+    overflow: Annotated[Literal["error", "saturate"], AnyCase] | None = None
+
+    @cached_property
+    def spec(self) -> MapSpec:
+        spec = MapSpec(self.shape, self.type, self.zero_point)
+        limits.require("its size", spec.size, limits.TENSOR_ELEMENTS, "work on tiles of it")
+        limits.require("its width", self.type.bits, limits.STORED_BITS, "use a narrower type")
+        require_stored("zero_point", Range(self.zero_point, self.zero_point), self.type)
+        require_stored("range", self.random_range, self.type)
+        return spec
+
+    @property
+    def random_range(self) -> Range:
+        return Range(*self.range) if self.range else self.type.range
+
+
+@dataclass(frozen=True, eq=False)
+class Network:
+    name: str
+    inputs: Mapping[str, InputFields]
+    layers: tuple[Layer[Any], ...]
+    specs: Mapping[str, MapSpec]
+    """Of every input and every layer's output."""
+    document: Document
+    origin: Origin
+
+    @classmethod
+    def build(cls, document: Document, origin: Origin) -> Self:
+        names = [input_name(n) for n in range(len(document))]
+        names = names[: next((n for n, key in enumerate(names) if key not in document), None)]
+        for key in document:
+            if key not in ("name", "layer", *names):
+                raise unknown_name("key", key, ("name", "input", "layer"))
+        tables = document.get("layer")
+        if not names or not isinstance(tables, list) or not tables:
+            raise InputError("a network needs an [input] table and at least one [[layer]]")
+        title = document.get("name", "network")
+        if not isinstance(title, str) or not title.isprintable() or not title.strip():
+            raise InputError(f"name is {title!r}; write one line of text in quotes")
+
+        inputs, specs = {}, {}
+        for name in names:
+            with located(name):
+                inputs[name] = InputFields.read(document[name])
+                specs[name] = inputs[name].spec
+        layers: list[Layer[Any]] = []
+        for number, table in enumerate(tables, 1):
+            with located(f"layer {number}"):
+                name = _layer_name(table, specs)
+            with located(name):
+                layers.append(_layer(table, layers[-1].name if layers else "input", specs, origin))
+            specs[name] = layers[-1].output
+        return cls(title, inputs, tuple(layers), specs, document, origin)
+
+    def __getitem__(self, name: str) -> Layer[Any]:
+        for layer in self.layers:
+            if layer.name == name:
+                return layer
+        raise unknown_name("layer", name, (layer.name for layer in self.layers))
+
+    def __repr__(self) -> str:
+        return f"<Network {self.name}: {', '.join(layer.name for layer in self.layers)}>"
+
+    def part(self, layers: str | None) -> "Network":
+        """One layer or a run `first:last` as a network. What it reads becomes `input`, `input2`."""
+        if layers is None:
+            return self
+        chosen = self._span(layers)
+        renamed = {inside: outside for outside, inside in self.feeds(layers).items()}
+        document: Document = {"name": self.name}
+        for source, name in renamed.items():
+            spec = self.specs[source]
+            made = {"shape": spec.shape, "type": str(spec.type), "zero_point": spec.zero_point}
+            document[name] = self.document[source] if source in self.inputs else made
+        document["layer"] = [
+            self.document["layer"][self.layers.index(layer)]
+            | {"inputs": [renamed.get(source, source) for source in layer.inputs]}
+            for layer in chosen
+        ]
+        return Network.build(document, self.origin)
+
+    def feeds(self, layers: str) -> dict[str, str]:
+        """For each input of `part(layers)`, the map of this network that it stands for."""
+        chosen = self._span(layers)
+        inside = {layer.name for layer in chosen}
+        outside = dict.fromkeys(s for layer in chosen for s in layer.inputs if s not in inside)
+        return {input_name(n): source for n, source in enumerate(outside)}
+
+    def _span(self, layers: str) -> tuple[Layer[Any], ...]:
+        first, colon, last = (word.strip() for word in layers.partition(":"))
+        start = self.layers.index(self[first]) if first or not colon else 0
+        stop = self.layers.index(self[last]) if last else len(self.layers) - 1 if colon else start
+        if stop < start:
+            raise InputError(f"{last} comes before {first}; write {last}:{first}")
+        return self.layers[start : stop + 1]
+
+    @property
+    def batch_cases(self) -> int:
+        """How many cases to compute at a time."""
+        return max(_BATCH_VALUES // max(spec.size for spec in self.specs.values()), 1)
+
+    def forward(self, inputs: Maps, until: Iterable[str] | None = None) -> Maps:
+        """The inputs and the layers' outputs for one batch. It trusts its arguments.
+
+        With `until`, it stops once it has those maps.
+        """
+        maps, wanted = dict(inputs), set(self.specs if until is None else until)
+        for layer in self.layers:
+            if not wanted <= maps.keys():
+                maps[layer.name] = layer.run(*(maps[source] for source in layer.inputs))
+        return maps
+
+    def checked(self, x: Any) -> Maps:
+        """A caller's input, or dict of inputs, as batches of the right shape and type."""
+        given = x if isinstance(x, Mapping) else {"input": x}
+        if given.keys() != self.inputs.keys():
+            raise InputError(f"{self.name} needs a dict with the arrays {', '.join(self.inputs)}")
+        maps = {}
+        for name, values in given.items():
+            with located(name):
+                maps[name] = _stored_batch(values, self.specs[name])
+        if len({len(values) for values in maps.values()}) > 1:
+            raise InputError("the inputs have different numbers of cases")
+        return maps
+
+
+def run(network: Network, x: Any) -> Maps:
+    """Every layer's stored integers, as int64 (uint64 for u64), for any number of cases."""
+    inputs = network.checked(x)
+    cases, step = len(inputs["input"]), network.batch_cases
+    outputs = {
+        layer.name: np.empty(
+            (cases, *layer.output.shape),
+            np.uint64 if layer.output.type.range.high >> 63 else np.int64,
+        )
+        for layer in network.layers
+    }
+
+    def fill(start: int) -> None:
+        maps = network.forward({name: x[start : start + step] for name, x in inputs.items()})
+        for name, values in outputs.items():
+            values[start : start + step] = maps[name]
+
+    for _ in each(fill, range(0, cases, step)):
+        pass
+    return outputs
+
+
+def _layer_name(table: object, taken: Iterable[str]) -> str:
+    name = table.get("name") if isinstance(table, dict) else None
+    if name is None:
+        raise InputError('name is missing; add one such as name = "conv1"')
+    if not isinstance(name, str) or not _NAME.fullmatch(name):
+        raise InputError(
+            f"the name {name!r} cannot go into file names and HDL; start with a letter, "
+            "and use up to 64 letters, digits, _ and -"
+        )
+    if _INPUT.fullmatch(name) or name.lower() in (other.lower() for other in taken):
+        raise InputError(f"the name {name!r} is taken; choose one that differs by more than case")
+    return name
+
+
+def _layer(
+    table: Document, previous: str, specs: Mapping[str, MapSpec], origin: Origin
+) -> Layer[Any]:
+    kind = layer_kind(table)
+    fields = kind.SCHEMA.read(table | {"op": table["op"].lower()})
+    inputs = (previous,) if fields.inputs is None else fields.inputs
+    for source in inputs:
+        if source not in specs:
+            raise unknown_name("input or earlier layer", source, specs)
+    return kind(fields, inputs, tuple(specs[source] for source in inputs), origin)
+
+
+def layer_kind(table: Document) -> type[Layer[Any]]:
+    if "op" not in table:
+        raise InputError(f"op is missing; add one of: {', '.join(OPS)}")
+    if not isinstance(table["op"], str) or table["op"].lower() not in OPS:
+        raise unknown_name("op", table["op"], OPS)
+    return OPS[table["op"].lower()]
+
+
+def _stored_batch(x: Any, spec: MapSpec) -> Array:
+    # numpy would turn a list with both huge and small integers into floats.
+    values = np.asarray(x, object if isinstance(x, list) else None)
+    is_boxed = values.dtype.hasobject and all(isinstance(v, int | np.integer) for v in values.flat)
+    if values.dtype.kind not in "iub" and not is_boxed:
+        raise InputError(
+            f"it holds {values.dtype}, not stored integers; multiply real values by "
+            f"2**{spec.type.fraction}, round them and convert them to an integer type"
+        )
+    if values.shape[1:] != spec.shape:
+        wanted = ", ".join(map(str, spec.shape))
+        raise InputError(f"its shape is {list(values.shape)}, not [cases, {wanted}]")
+    return narrowed(values, spec.type) if len(values) else values

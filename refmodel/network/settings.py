@@ -1,0 +1,93 @@
+"""`--set LAYER.KEY=VALUE`: edits to a network's tables, made before they are resolved."""
+
+import re
+import tomllib
+from collections.abc import Iterable
+from copy import copy
+from pathlib import Path
+from typing import Any
+
+from refmodel.errors import InputError, located, unknown_name
+from refmodel.layers.schema import Fields
+from refmodel.layers.tensors import FILE_KEYS, SOURCES
+from refmodel.network.graph import Document, InputFields, Network, layer_kind
+
+_NEVER_MADE_BY_STAR = ("weights", "bias", "table", "product")
+
+
+def applied(document: Document, settings: Iterable[str]) -> Document:
+    for setting in settings:
+        with located(f"--set {setting}"):
+            document = _apply(document, setting)
+    return document
+
+
+def changed(network: Network, settings: Iterable[str]) -> Network:
+    """The same network with `--set` values applied."""
+    return Network.build(applied(network.document, settings), network.origin)
+
+
+def _apply(document: Document, setting: str) -> Document:
+    target, equals, text = setting.partition("=")
+    name, *path = target.strip().split(".")
+    if not equals or not path:
+        raise InputError("write LAYER.KEY=VALUE, such as conv1.output.rounding=floor")
+    value = _value(path[-1], text.strip())
+    if name.startswith("input") and isinstance(document.get(name), dict):
+        return document | {name: _edited(document[name], InputFields, path, value)}
+
+    layers = document.get("layer")
+    if not isinstance(layers, list) or not all(isinstance(table, dict) for table in layers):
+        return document  # resolving it will say what is wrong with the file
+    chosen = [t for t in layers if (_has(t, path) if name == "*" else t.get("name") == name)]
+    if not chosen and name == "*":
+        raise InputError(f"no layer has {'.'.join(path)}")
+    if not chosen:
+        raise unknown_name("layer", name, ["input", *(str(t.get("name")) for t in layers)])
+    edits = {id(t): _edited(t, layer_kind(t).SCHEMA, path, value) for t in chosen}
+    return document | {"layer": [edits.get(id(table), table) for table in layers]}
+
+
+def _value(key: str, text: str) -> Any:
+    """A TOML value or, failing that, the text itself. None removes the key."""
+    if text.lower() == "none":
+        return None
+    if re.fullmatch(r"-?\d+(\s*,\s*-?\d+)+", text):
+        text = f"[{text}]"
+    try:
+        value = tomllib.loads(f"value = {text.lower() if text.isalpha() else text}")["value"]
+    except (ValueError, RecursionError):
+        value = text
+    # A path typed on the command line starts from the current folder, not the network file's.
+    return str(Path(value).absolute()) if key == "file" and isinstance(value, str) else value
+
+
+def _has(table: Document, path: list[str]) -> bool:
+    """Whether `*` stands for this layer."""
+    schema = layer_kind(table).SCHEMA
+    if not schema.takes(table, path[0]):
+        return False
+    if len(path) == 1:
+        return True
+    inner = schema.schema_at(path[0])
+    can_make = path[0] not in _NEVER_MADE_BY_STAR or path == ["product", "type"]
+    return bool(inner and path[1] in inner.model_fields and (path[0] in table or can_make))
+
+
+def _edited(table: Document, schema: type[Fields], path: list[str], value: Any) -> Document:
+    key, *rest = path
+    if key not in schema.model_fields:
+        raise unknown_name("key", key, schema.model_fields)
+    if rest:
+        inner = schema.schema_at(key)
+        if inner is None or not isinstance(table.get(key, {}), dict):
+            raise InputError(f"{key} has no keys of its own; write {key}=VALUE")
+        value = _edited(table.get(key, {}), inner, rest, value)
+    table = copy(table)
+    if value is None:
+        table.pop(key, None)
+        return table
+    displaced = [other for group in schema.ALTERNATIVES if key in group for other in group]
+    if key in SOURCES:
+        displaced += FILE_KEYS
+    return {k: v for k, v in table.items() if k not in displaced} | {key: value}

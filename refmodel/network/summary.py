@@ -1,0 +1,110 @@
+"""A network as resolved, for `show` and the report."""
+
+from math import prod
+from typing import Any
+
+from refmodel import ranges
+from refmodel.fixed import Cast, Overflow, Rounding
+from refmodel.layers.base import Layer
+from refmodel.network.graph import Network
+from refmodel.primitives import Rescale, WindowMac
+from refmodel.ranges import MacBounds
+
+# These move with their input by whole steps, so it does not matter what the accumulator held.
+BLIND_ROUNDINGS = (Rounding.FLOOR, Rounding.CEIL, Rounding.HALF_UP, Rounding.HALF_DOWN)
+
+
+def show(network: Network) -> dict[str, Any]:
+    """Shapes, types, rounding, MACs and safe accumulator widths, as plain data."""
+    layers = [_layer(layer) for layer in network.layers]
+    inputs = {
+        name: {"shape": list(f.shape), "type": str(f.type), "zero_point": f.zero_point}
+        for name, f in network.inputs.items()
+    }
+    macs = sum(layer["macs"] for layer in layers)
+    return {"name": network.name, "inputs": inputs, "layers": layers, "macs": macs}
+
+
+def _layer(layer: Layer[Any]) -> dict[str, Any]:
+    written, mac = layer.fields.written(), layer.mac
+    stage = next((op for op in layer.program if isinstance(op, Rescale)), None)
+    return {
+        "name": layer.name,
+        "op": written["op"],
+        "inputs": list(layer.inputs),
+        "geometry": _geometry(layer, written),
+        "shape": list(layer.output.shape),
+        "type": str(layer.output.type),
+        "zero_point": layer.output.zero_point,
+        "rounding": str(stage.cast.rounding) if stage else None,
+        "overflow": str(stage.cast.overflow) if stage else None,
+        "scaling": str(stage.scaling) if stage and "multiplier" in layer.tensors else None,
+        "activation": written.get("activation", "none"),
+        "tensors": {
+            name: {"type": str(tensor.type), "shape": list(tensor.values.shape)}
+            for name, tensor in layer.tensors.items()
+        },
+        "macs": prod(layer.nest.shape) if layer.nest and "weights" in layer.tensors else 0,
+        "loop_order": str(layer.nest) if layer.nest else None,
+        "accumulator": _accumulator(layer, mac) if mac else None,
+    }
+
+
+def _geometry(layer: Layer[Any], written: dict[str, Any]) -> str:
+    words = [str(written[key]) for key in ("mode", "function", "order") if key in written]
+    window = getattr(layer.program[0], "window", None)
+    if window and "kernel" in written:
+        words.append("{}x{}".format(*window.kernel))
+        for name, pair in (("stride", window.stride), ("dilation", window.dilation)):
+            words += [f"{name} {pair[0]},{pair[1]}"] * (pair != (1, 1))
+        words += [f"pad {','.join(map(str, window.padding))}"] * any(window.padding)
+        words += [f"groups {written.get('groups')}"] * (written.get("groups", 1) > 1)
+    return " ".join(words)
+
+
+def _accumulator(layer: Layer[Any], op: WindowMac) -> dict[str, Any]:
+    bounds, tensors = MacBounds(op), layer.tensors
+    any_weights = bounds.safe_bits
+    if "weights" in tensors:
+        weights = tensors["weights"].type.range
+        if "weight_zero_point" in tensors:
+            zero = tensors["weight_zero_point"].values
+            weights = weights._replace(
+                low=weights.low - int(zero.max()), high=weights.high - int(zero.min())
+            )
+        bias = tensors["bias"].type.range if op.bias else None
+        any_weights = ranges.any_weights(op, weights, bias)
+    matters, reason = _order_matters(op, bounds)
+    return {
+        "cast": _cast(op.accumulator),
+        "product": _cast(op.product),
+        "fraction": op.fraction,
+        "safe_bits": bounds.safe_bits,
+        "safe_bits_any_weights": any_weights,
+        "can_overflow": bounds.overflows,
+        "order_matters": matters,
+        "order_reason": reason,
+    }
+
+
+def _cast(cast: Cast | None) -> str | None:
+    return str(cast) if cast else None
+
+
+def _order_matters(op: WindowMac, bounds: MacBounds) -> tuple[bool, str]:
+    """False is a proof. True means that no proof applies."""
+    cast = op.accumulator
+    if cast is None:
+        return False, "the sum is exact"
+    if sum(size > 1 for size in op.taps.shape) == 0:
+        return False, "there is one term"
+    if op.fraction < op.term_fraction and cast.rounding not in BLIND_ROUNDINGS:
+        return True, f"each step rounds {cast.rounding}"
+    if not bounds.overflows:
+        return False, "it cannot overflow"
+    if cast.overflow is Overflow.WRAP:
+        return False, "it wraps"
+    steps = bounds.steps
+    if cast.saturates and ((steps.low >= 0).all(axis=1) | (steps.high <= 0).all(axis=1)).all():
+        return False, "all terms have one sign"
+    return True, "it can overflow on the way"
