@@ -7,7 +7,12 @@ from hypothesis import HealthCheck, settings
 
 _COMMON = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
 settings.register_profile("quick", max_examples=100, derandomize=True, **_COMMON)
-settings.register_profile("long", max_examples=5000, derandomize=False, **_COMMON)
+settings.register_profile(
+    "long",
+    max_examples=int(os.environ.get("REFMODEL_FUZZ_EXAMPLES", 5000)),
+    derandomize=False,
+    **_COMMON,
+)
 settings.load_profile(os.environ.get("REFMODEL_FUZZ", "quick"))
 
 

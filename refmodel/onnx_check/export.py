@@ -1,0 +1,94 @@
+"""A network as one ONNX model: int64 stored integers in, and one output for each layer."""
+
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from onnx import TensorProto, ValueInfoProto, helper
+
+from refmodel import ranges
+from refmodel.errors import InputError
+from refmodel.fixed import MapSpec
+from refmodel.folder import write_file
+from refmodel.layers.base import Layer
+from refmodel.network import Network
+from refmodel.onnx_check.emit import emit
+from refmodel.onnx_check.graph import INT64, Graph, NotExpressibleError, Value
+from refmodel.ranges import Bounds
+
+_OPSET, _IR_VERSION = 17, 8
+_PRODUCER_FIELD = b"\x12\x08refmodel"  # as protobuf encodes producer_name
+_LARGEST_MODEL = (1 << 31) - (1 << 24)  # protobuf's limit, less room for the nodes
+
+
+@dataclass(frozen=True)
+class Export:
+    model: bytes | None
+    """None if no layer can be expressed."""
+    inputs: tuple[str, ...]
+    """The network's inputs, and any outputs of left-out layers that the graph reads."""
+    outputs: tuple[str, ...]
+    not_expressible: dict[str, str]
+    """The reason, for each layer that is left out."""
+
+
+def export(network: Network) -> Export:
+    graph, values, outputs, left_out = Graph(), dict[str, Value](), [], {}
+    for layer in network.layers:
+        graph.scope, known = layer.name, dict(values)
+        nodes, constants = graph.nodes, len(graph.constants)
+        graph.nodes = []
+        try:
+            for name, spec in zip(layer.inputs, layer.sources, strict=True):
+                if name not in known:
+                    known[name] = Value(graph, name, INT64, spec.type.range).narrowed()
+            known[layer.name] = _layer(layer, [known[name] for name in layer.inputs])
+            if sum(constant.ByteSize() for constant in graph.constants) > _LARGEST_MODEL:
+                raise NotExpressibleError("its weights take the model past ONNX's 2 GiB")
+        except NotExpressibleError as reason:
+            left_out[layer.name] = str(reason)
+            del graph.constants[constants:]
+        else:
+            nodes += graph.nodes
+            values = known
+            outputs.append(layer.name)
+        graph.nodes = nodes
+    inputs = tuple(name for name in values if name not in outputs)
+    if not outputs:
+        return Export(None, (), (), left_out)
+    ports = ([_port(name, network.specs[name]) for name in names] for names in (inputs, outputs))
+    model = helper.make_model(
+        helper.make_graph(graph.nodes, network.name, next(ports), next(ports), graph.constants),
+        opset_imports=[helper.make_opsetid("", _OPSET)],
+        ir_version=_IR_VERSION,
+        producer_name="refmodel",
+    )
+    return Export(model.SerializeToString(), inputs, tuple(outputs), left_out)
+
+
+def export_onnx(network: Network, out: str | PathLike[str], *, force: bool = False) -> None:
+    """Write the whole network's graph to a file."""
+    exported = export(network)
+    for layer, reason in exported.not_expressible.items():
+        raise InputError(
+            f"{layer} is not expressible in ONNX: {reason}; narrow its operands or its "
+            "accumulator, or export other layers with --layer"
+        )
+    assert exported.model
+    write_file(Path(out), exported.model, _PRODUCER_FIELD, force)
+
+
+def _layer(layer: Layer[Any], values: list[Value]) -> Value:
+    bounds = [Bounds.of(source) for source in layer.sources]
+    for op in layer.program:
+        values, bounds = [emit(op, values, bounds)], [ranges.after(op, bounds)]
+    result = values[0].within(layer.output.type.range).narrowed()
+    cast = helper.make_node("Cast", [result.name], [layer.name], to=TensorProto.INT64)
+    result.graph.nodes.append(cast)
+    return result
+
+
+def _port(name: str, spec: MapSpec) -> ValueInfoProto:
+    shape: list[str | int] = ["cases", *spec.shape]
+    return helper.make_tensor_value_info(name, TensorProto.INT64, shape, f"stored {spec}")

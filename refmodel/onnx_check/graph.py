@@ -1,0 +1,164 @@
+"""Building ONNX nodes on integers whose range is known, so that none can wrap."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from itertools import count
+from typing import Any
+
+import numpy as np
+from onnx import GraphProto, NodeProto, TensorProto, helper, numpy_helper
+
+from refmodel.fixed import Array, Range
+
+INT32, INT64 = np.dtype(np.int32), np.dtype(np.int64)
+
+
+class NotExpressibleError(Exception):
+    """A value does not fit int64, ONNX's widest signed type."""
+
+
+def dtype_for(values: Range) -> np.dtype[Any]:
+    if values.signed_bits > 64:
+        raise NotExpressibleError(f"a value needs {values.signed_bits} bits, and int64 has 64")
+    return INT32 if values.signed_bits <= 32 else INT64
+
+
+def range_of(values: int | Array) -> Range:
+    return Range(int(np.min(values)), int(np.max(values)))
+
+
+class Graph:
+    def __init__(self) -> None:
+        self.nodes: list[NodeProto] = []
+        self.constants: list[TensorProto] = []
+        self.scope = ""
+        self._numbers = count()
+
+    def name(self, hint: str) -> str:
+        return f"{self.scope}/{hint}{next(self._numbers)}"
+
+    def node(self, op: str, *inputs: str, **attributes: Any) -> str:
+        output = self.name(op)
+        self.nodes.append(helper.make_node(op, inputs, [output], **attributes))
+        return output
+
+    def constant(self, values: Any, dtype: Any = INT64) -> str:
+        self.constants.append(numpy_helper.from_array(np.asarray(values, dtype), self.name("c")))
+        return self.constants[-1].name
+
+    def cast(self, name: str, dtype: Any) -> str:
+        return self.node("Cast", name, to=helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
+
+    def integers(self, values: int | Array) -> "Value":
+        span = range_of(values)
+        return Value(self, self.constant(values, dtype_for(span)), dtype_for(span), span)
+
+    def scan(
+        self, start: "Value", slices: Sequence["Value"], step: Callable[..., "Value"]
+    ) -> "Value":
+        """state = step(state, *rows) for each row of `slices`. It must stay in `start`'s range."""
+        outer, self.nodes = self.nodes, []
+        arguments = [replace(value, name=self.name("in")) for value in (start, *slices)]
+        result = self.node("Identity", step(*arguments).to(start.dtype))
+        body: GraphProto = helper.make_graph(
+            self.nodes,
+            self.name("body"),
+            [_untyped_shape(value.name, value.dtype) for value in arguments],
+            [_untyped_shape(result, start.dtype)],
+        )
+        self.nodes = outer
+        names = (value.name for value in (start, *slices))
+        return replace(
+            start, name=self.node("Scan", *names, body=body, num_scan_inputs=len(slices))
+        )
+
+
+def _untyped_shape(name: str, dtype: np.dtype[Any]) -> Any:
+    return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(dtype), None)
+
+
+@dataclass(frozen=True)
+class Value:
+    """An integer tensor. Arithmetic on it picks int32 or int64 from the ranges involved."""
+
+    graph: Graph
+    name: str
+    dtype: np.dtype[Any]
+    range: Range
+
+    def to(self, dtype: Any) -> str:
+        return self.name if self.dtype == dtype else self.graph.cast(self.name, dtype)
+
+    def within(self, values: Range) -> "Value":
+        """The same tensor, known by other means to lie in this range."""
+        return replace(self, range=values)
+
+    def narrowed(self) -> "Value":
+        dtype = dtype_for(self.range)
+        return replace(self, name=self.to(dtype), dtype=dtype)
+
+    def moved(self, op: str, *constants: Sequence[int] | Array, **attributes: Any) -> "Value":
+        """After an operator that only rearranges elements."""
+        inputs = map(self.graph.constant, constants)
+        return replace(self, name=self.graph.node(op, self.name, *inputs, **attributes))
+
+    def binary(self, op: str, other: "Operand", result: Range) -> "Value":
+        spans = (self.range, _range(other), result)
+        dtype = dtype_for(Range(min(s.low for s in spans), max(s.high for s in spans)))
+        name = self.graph.node(op, self.to(dtype), self._as(other, dtype))
+        return Value(self.graph, name, dtype, result)
+
+    def compared(self, op: str, other: "Operand") -> str:
+        return self.binary(op, other, Range(0, 1)).name
+
+    def where(self, condition: str, other: "Operand") -> "Value":
+        """`other` where the condition holds, and this value elsewhere."""
+        span = _range(other)
+        result = Range(min(span.low, self.range.low), max(span.high, self.range.high))
+        dtype = dtype_for(result)
+        name = self.graph.node("Where", condition, self._as(other, dtype), self.to(dtype))
+        return Value(self.graph, name, dtype, result)
+
+    def _as(self, other: "Operand", dtype: np.dtype[Any]) -> str:
+        return other.to(dtype) if isinstance(other, Value) else self.graph.constant(other, dtype)
+
+    def __add__(self, other: "Operand") -> "Value":
+        (a, b), (c, d) = self.range, _range(other)
+        if c == d == 0 and not isinstance(other, Value):
+            return self
+        return self.binary("Add", other, Range(a + c, b + d))
+
+    def __mul__(self, other: "Operand") -> "Value":
+        span = _range(other)
+        if span == (1, 1) and not isinstance(other, Value):
+            return self
+        corners = [a * b for a in self.range for b in span]
+        return self.binary("Mul", other, Range(min(corners), max(corners)))
+
+    def __neg__(self) -> "Value":
+        return self * -1
+
+    def __mod__(self, divisor: int | Array) -> "Value":
+        """ONNX's Mod on integers takes the sign of the divisor, as Python's does."""
+        return self.binary("Mod", divisor, Range(0, _range(divisor).high - 1))
+
+    def __floordiv__(self, divisor: int | Array) -> "Value":
+        """ONNX's Div truncates, which is the floor only for a dividend that is not negative."""
+        least, most = _range(divisor)
+        if most == 1:
+            return self
+        corners = [end // d for end in self.range for d in (least, most)]
+        result = Range(min(corners), max(corners))
+        lift = max(-result.low, 0)
+        if (self.range.high + lift * most).bit_length() < 63 and (lift * most).bit_length() < 63:
+            lifted: Value = self + np.asarray(divisor, object) * lift
+            return lifted.binary("Div", divisor, result.moved(lift)) + -lift
+        multiple = self + -(self % divisor)
+        return multiple.binary("Div", divisor, result)
+
+
+Operand = Value | int | Array
+
+
+def _range(operand: Operand) -> Range:
+    return operand.range if isinstance(operand, Value) else range_of(np.asarray(operand, object))

@@ -1,0 +1,50 @@
+"""Running a graph in onnxruntime, and holding the engine's values against it."""
+
+from typing import Any
+
+import numpy as np
+import onnxruntime
+
+from refmodel.errors import CheckError
+from refmodel.network import Maps
+
+
+def session(model: bytes | str, optimise: bool = False, threads: int = 1) -> Any:
+    """An onnxruntime session on the CPU."""
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    options.log_severity_level = 4
+    if not optimise:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+
+
+class Checker:
+    """Checks batches against an exported model. It may be called from several threads."""
+
+    def __init__(self, model: bytes) -> None:
+        self._session = session(model)
+        self.inputs = [port.name for port in self._session.get_inputs()]
+        self.outputs = [port.name for port in self._session.get_outputs()]
+
+    def run(self, maps: Maps) -> Maps:
+        feed = {name: np.ascontiguousarray(maps[name], np.int64) for name in self.inputs}
+        return dict(zip(self.outputs, self._session.run(None, feed), strict=True))
+
+    def check(self, maps: Maps, first_case: int) -> int:
+        """Raise at the first difference. Returns how many values were compared."""
+        compared = 0
+        for name, theirs in self.run(maps).items():
+            ours = maps[name]
+            if ours.shape != theirs.shape:
+                raise CheckError(
+                    f"{name}: onnxruntime gives shape {theirs.shape}, not {ours.shape}"
+                )
+            if (differs := ours != theirs).any():
+                case, channel, row, column = at = tuple(np.argwhere(differs)[0].tolist())
+                raise CheckError(
+                    f"{name}: onnxruntime gives {theirs[at]}, not {ours[at]}, in case "
+                    f"{first_case + case} at channel {channel}, row {row}, column {column}"
+                )
+            compared += ours.size
+        return compared

@@ -1,0 +1,170 @@
+"""Hypothesis strategies for network files, and small builders that the tests share."""
+
+from pathlib import Path
+
+import numpy as np
+from hypothesis import assume
+from hypothesis import strategies as st
+
+from refmodel import InputError, seeded
+from refmodel.fixed import NumberType, Overflow, Rounding
+from refmodel.layers.tensors import Origin
+from refmodel.network import Network
+from refmodel.order import LOOP_AXES
+
+ROUNDINGS = [str(mode) for mode in Rounding]
+OVERFLOWS = [str(mode) for mode in Overflow if mode is not Overflow.ERROR]
+
+
+def build(shape, type, *layers, seed=0, **input_keys):
+    """A network of these layer tables. Those without a name are called layer0, layer1, ..."""
+    tables = [{"name": f"layer{n}"} | table for n, table in enumerate(layers)]
+    document = {"input": {"shape": shape, "type": type, **input_keys}, "layer": tables}
+    return Network.build(document, Origin(Path(), seed))
+
+
+def lively_inputs(network, cases, seed=0):
+    """Random inputs in which extremes and small values are common."""
+    maps = {}
+    for name in network.inputs:
+        spec = network.specs[name]
+        shape, (low, high) = (cases, *spec.shape), spec.type.range
+        rng = np.random.default_rng([seed, len(name)])
+        wide = seeded.integers(f"{name}{seed}", spec.type.range, shape).astype(object)
+        small = np.clip(rng.integers(-4, 5, shape).astype(object) + spec.zero_point, low, high)
+        kind = np.where(
+            rng.random(shape) < 0.5,
+            rng.integers(0, 4, shape),
+            np.arange(cases)[:, None, None, None] % 4,
+        )
+        ends = [np.full(shape, end, object) for end in (low, high)]
+        maps[name] = np.choose(kind, [wide, small, *ends]).astype(spec.type.dtype)
+    return maps
+
+
+def types(most=32):
+    bits = st.integers(1, min(most, 12)) | st.integers(1, most) | st.just(most)
+    return st.builds(lambda *a: str(NumberType(*a)), st.booleans(), bits, st.integers(-2, 12))
+
+
+def stored(type):
+    return st.integers(*NumberType.parse(type).range)
+
+
+def casts(most):
+    modes = {"rounding": st.sampled_from(ROUNDINGS), "overflow": st.sampled_from(OVERFLOWS)}
+    return st.fixed_dictionaries({"type": types(most), **modes})
+
+
+@st.composite
+def orders(draw, axes, tiled=True):
+    """An order's terms, with some axes cut into two or three digits."""
+    terms = []
+    for axis in axes:
+        a, b = draw(st.integers(2, 4)), draw(st.integers(2, 3))
+        cuts = [[axis]] * 4 + [[f"{axis}/{a}", f"{axis}%{a}"]]
+        cuts += [[f"{axis}/{a * b}", f"{axis}/{a}%{b}", f"{axis}%{a}"]]
+        terms += draw(st.sampled_from(cuts)) if tiled else [axis]
+    return draw(st.permutations(terms))
+
+
+@st.composite
+def outputs(draw, channels, most=64, scalings=("once", "twice", "float32", "float64")):
+    table = draw(casts(most))
+    if draw(st.booleans()):
+        table["scaling"] = draw(st.sampled_from(scalings))
+        bits = {"float32": 24, "float64": 53}.get(table["scaling"], 31)
+        bits = draw(st.sampled_from([3, bits]))
+        count = draw(st.sampled_from([1, channels]))
+        each = {"min_size": count, "max_size": count}
+        table["multiplier"] = draw(st.lists(st.integers(0, 2**bits - 1), **each))
+        table["shift"] = draw(st.lists(st.integers(bits - 5, bits + 8), **each))
+    if draw(st.booleans()):
+        table["zero_point"] = draw(stored(table["type"]))
+    if draw(st.integers(0, 3)) == 0:
+        table["clamp"] = sorted(draw(st.tuples(stored(table["type"]), stored(table["type"]))))
+    return table
+
+
+def _maybe(draw, table, **keys):
+    for key, values in keys.items():
+        if draw(st.booleans()):
+            table[key] = draw(values)
+
+
+def _loops(draw, table, most):
+    terms = draw(orders(LOOP_AXES))
+    taps = [term for term in terms if term[0] in "cij"]
+    table["loop_order"] = ",".join(terms)
+    narrow = st.builds(
+        lambda bits, mode: {"bits": bits, "overflow": mode},
+        st.integers(2, 24) | st.integers(2, most + 8),
+        st.sampled_from(OVERFLOWS),
+    )
+    unroll = st.integers(1, len(taps)).map(lambda n: ",".join(taps[-n:]))
+    _maybe(draw, table, accumulator=narrow | casts(most + 8), unroll=unroll)
+
+
+def _pairs(low, high):
+    return st.lists(st.integers(low, high), min_size=2, max_size=2)
+
+
+@st.composite
+def layers(draw, op, shape, most):
+    table, channels = {"op": op}, shape[0]
+    padding = st.just("same") | st.lists(st.integers(0, 2), min_size=4, max_size=4)
+    if op == "flatten":
+        return table | {"order": ",".join(draw(orders(("channel", "height", "width"))))}
+    if op == "lookup":
+        table |= {"index": draw(casts(8)), "output": draw(casts(most))}
+        source = st.sampled_from([{"function": "tanh"}, {"function": "sigmoid"}, {"table": {}}])
+        return table | draw(source)
+    if op == "conv":
+        groups = draw(st.sampled_from([n for n in (1, 2, 3) if channels % n == 0]))
+        channels = groups * draw(st.integers(1, 2))
+        table |= {"filters": channels, "groups": groups, "kernel": draw(_pairs(1, 3))}
+        _maybe(draw, table, stride=_pairs(1, 3), dilation=_pairs(1, 2), padding=padding)
+        _maybe(draw, table, flip_kernel=st.booleans())
+        table |= draw(st.sampled_from([{}, {}, {"pad_mode": "edge"}, {"pad_value": 0}]))
+    if op == "dense":
+        table["units"] = channels = draw(st.integers(1, 4))
+    if op in ("conv", "dense"):
+        table["weights"] = {"type": draw(types(min(most, 32)))}
+        _maybe(draw, table["weights"], zero_point=stored(table["weights"]["type"]))
+        places = st.sampled_from(["start", "end", "output"])
+        bias = st.fixed_dictionaries({"type": types(most), "at": places})
+        _maybe(draw, table, bias=bias, product=casts(most))
+        _loops(draw, table, most)
+    if op == "pool":
+        table |= {
+            "mode": draw(st.sampled_from(["max", "avg", "sum"])),
+            "kernel": draw(_pairs(1, 3)),
+        }
+        _maybe(draw, table, stride=_pairs(1, 3), padding=padding)
+        _maybe(draw, table, ceil_mode=st.just(True), count_padding=st.just(True))
+        if table["mode"] != "max":
+            _loops(draw, table, most)
+    if op == "add":
+        table["inputs"] = ["input", "input2"]
+        term = outputs(channels, most).map(lambda t: t | {"zero_point": 0})
+        _maybe(draw, table, terms=st.lists(term, min_size=2, max_size=2))
+    if draw(st.integers(0, 4)):
+        once = {"scalings": ["once"]} if table.get("mode") == "avg" else {}
+        table["output"] = draw(outputs(channels, most, **once))
+    _maybe(draw, table, activation=st.just("relu"))
+    return table
+
+
+@st.composite
+def networks(draw, op, most=64, largest=5):
+    """A network of one random layer, whose types have up to `most` bits."""
+    shape = [draw(st.integers(1, 3)), draw(st.integers(1, largest)), draw(st.integers(1, largest))]
+    document = {"layer": [{"name": "layer0"} | draw(layers(op, shape, most))]}
+    for name in ("input", "input2")[: 1 + (op == "add")]:
+        type = draw(types(min(most, 32) if op in ("conv", "dense") else most))
+        document[name] = {"shape": shape, "type": type}
+        _maybe(draw, document[name], zero_point=stored(type))
+    try:
+        return Network.build(document, Origin(Path(), draw(st.integers(0, 99))))
+    except InputError:
+        assume(False)
