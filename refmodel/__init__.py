@@ -1,1 +1,44 @@
-"""A bit-accurate model of CNN accelerator datapaths."""
+"""A bit-accurate model of CNN accelerator datapaths.
+
+The names here load on first use, so that a command pays only for what it needs.
+"""
+
+import os
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from refmodel.errors import CheckError, InputError, RefmodelError
+
+if TYPE_CHECKING:
+    from refmodel.network import Network as Network
+    from refmodel.network import load as load
+    from refmodel.network import run as run
+    from refmodel.network.summary import show as show
+    from refmodel.onnx_check import export_onnx as export_onnx
+    from refmodel.stimulus.files import InputOptions as InputOptions
+    from refmodel.vectorset import VectorSet as VectorSet
+    from refmodel.vectorset.generate import gen_vectors as gen_vectors
+    from refmodel.vectorset.verify import verify as verify
+
+# Designs are confidential. onnxruntime reads this as it is imported; its API switch is too late.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
+_HOMES = {
+    "InputOptions": "stimulus.files",
+    "Network": "network",
+    "VectorSet": "vectorset",
+    "export_onnx": "onnx_check",
+    "gen_vectors": "vectorset.generate",
+    "load": "network",
+    "run": "network",
+    "show": "network.summary",
+    "verify": "vectorset.verify",
+}
+
+__all__ = ["CheckError", "InputError", "RefmodelError", *_HOMES]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'refmodel' has no attribute {name!r}")
+    return getattr(import_module(f"refmodel.{_HOMES[name]}"), name)

@@ -1,0 +1,80 @@
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from refmodel.cli import options, output
+from refmodel.cli.options import LANE_ORDER, NATURAL, PATH, POSITIVE, lower_case
+
+if TYPE_CHECKING:
+    from refmodel.network import Network
+    from refmodel.vectorset import VectorSet
+
+
+@click.command("gen-vectors", epilog="Example: refmodel gen-vectors --layer conv1 --lanes 4")
+@options.network
+@click.option("--layer", metavar="NAME|FIRST:LAST", help="One layer, or a fused run. Default: all.")
+@click.option("--out", type=PATH, metavar="DIR", help="Default: vectors/<net>-<layer>.")
+@click.option("--cases", type=POSITIVE, help="Default: up to 32 for mixed; all of --input.")
+@click.option("--first-case", type=NATURAL, default=0, help="For shards that join up.")
+@click.option(
+    "--stimulus", callback=lower_case, help="mixed (default), random, ramp, impulse or corners."
+)
+@click.option("--loop-order", metavar="ORDER", help="Sets loop_order on the chosen layers.")
+@click.option(
+    "--format",
+    default="hex",
+    callback=lower_case,
+    help="hex (default), bin, dec, real, coe, mif, ihex, raw, npy or c.",
+)
+@click.option("--layout", default="chw", metavar="ORDER", help="chw (default), hwc, loop, ...")
+@click.option("--weight-layout", default="oihw", metavar="ORDER", help="oihw (default), ohwi, ...")
+@click.option("--lanes", type=POSITIVE, default=1, help="Elements in a memory word.")
+@click.option(
+    "--weight-lanes", type=POSITIVE, help="The same for weights and biases, if it differs."
+)
+@click.option("--lane-order", type=LANE_ORDER, default="low", help="Where the first element goes.")
+@click.option("--trace", is_flag=True, help="Also write every accumulator step.")
+@click.option("--no-check", is_flag=True, help="Skip the checks. The manifest records this.")
+@options.input_files(required=False)
+@options.force
+@options.as_json
+def command(
+    network: "Network", out: Path | None, no_check: bool, as_json: bool, **rest: Any
+) -> None:
+    """Write a vector set, checked against onnxruntime."""
+    from refmodel.vectorset.generate import gen_vectors, input_layout
+
+    packing = (rest["layout"], rest["weight_layout"], rest["lanes"], rest["weight_lanes"])
+    if rest["format"] == "npy" and packing != ("chw", "oihw", 1, None):
+        output.warn("npy files have no layout or lanes; maps are [cases, channel, height, width]")
+    as_written = input_layout(rest["layout"]), rest["lanes"], rest["lane_order"]
+    reading = options.take_input_options(rest, *as_written)
+    with output.progress_bar("cases") as progress:
+        vectors = gen_vectors(
+            network, out, input_options=reading, check=not no_check, progress=progress, **rest
+        )
+    if as_json:
+        output.print_json({"folder": str(vectors.folder)} | vectors.manifest.written())
+    else:
+        _print_summary(vectors)
+    for warning in vectors.manifest.warnings:
+        output.warn(warning)
+
+
+def _print_summary(vectors: "VectorSet") -> None:
+    from refmodel.vectorset.manifest import MANIFEST, Stored
+
+    manifest, folder = vectors.manifest, output.quoted(vectors.folder)
+    cases = output.counted(manifest.cases, "case")
+    click.echo(f"Wrote {vectors.folder}: {cases} ({manifest.stimulus}, seed {manifest.seed})")
+    rows: list[tuple[object, ...]] = [("file", "type", "shape", "words", "bits", "layout")]
+    for name, f in manifest.files.items():
+        if isinstance(f, Stored):
+            rows.append((name, f.type, "x".join(map(str, f.shape)), f.depth, f.width, f.layout))
+    output.print_table(rows, "  ")
+    others = [name for name, entry in manifest.files.items() if not isinstance(entry, Stored)]
+    click.echo(f"  {', '.join([*others, MANIFEST])}")
+    output.print_checks(manifest.checks)
+    click.echo(f"Next: refmodel testbench {folder} --lang sv --out tb")
+    click.echo(f"  or, with a dump from your own testbench: refmodel compare {folder} DUMP")

@@ -1,0 +1,115 @@
+"""Options that several commands share."""
+
+from collections.abc import Callable
+from functools import wraps
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+if TYPE_CHECKING:
+    from refmodel.stimulus.files import InputOptions
+
+Command = Callable[..., None]
+Decorator = Callable[[Command], Command]
+
+PATH = click.Path(path_type=Path)
+POSITIVE, NATURAL = click.IntRange(min=1), click.IntRange(min=0)
+LANE_ORDER = click.Choice(["low", "high"], case_sensitive=False)
+
+as_json: Decorator = click.option(
+    "--json", "as_json", is_flag=True, help="Print the result as JSON."
+)
+force: Decorator = click.option("--force", is_flag=True, help="Replace files that are in the way.")
+vector_set: Decorator = click.argument("vectors", metavar="SET", type=PATH)
+
+
+def lower_case(ctx: click.Context, option: click.Parameter, value: str | None) -> str | None:
+    return value and value.lower()
+
+
+def together(*decorators: Decorator) -> Decorator:
+    def decorate(command: Command) -> Command:
+        for decorator in reversed(decorators):
+            command = decorator(command)
+        return command
+
+    return decorate
+
+
+def network(command: Command) -> Command:
+    """Turns --net, --set and --seed into the argument `network`."""
+
+    @click.option(
+        "--net",
+        default="lenet5",
+        show_default=True,
+        metavar="NAME|FILE",
+        help="A network file, or one of lenet5, lenet5-tanh, conv-tanh-pool and prewitt.",
+    )
+    @click.option(
+        "--set",
+        "settings",
+        multiple=True,
+        metavar="LAYER.KEY=VALUE",
+        help="Change the network. LAYER may be *, for every layer that has the key.",
+    )
+    @click.option("--seed", type=NATURAL, default=0, help="For stimulus and random weights.")
+    @wraps(command)
+    def load_first(net: str, settings: tuple[str, ...], seed: int, **others: Any) -> None:
+        from refmodel.network import load
+
+        command(network=load(net, settings, seed), **others)
+
+    return load_first
+
+
+csv_columns = together(
+    click.option("--column", help="CSV: the column that holds the data."),
+    click.option("--valid", help="CSV: the column that is 1 where the data counts."),
+    click.option(
+        "--radix", callback=lower_case, help="CSV without a Radix row: hex, bin, dec, real."
+    ),
+)
+
+
+def input_files(required: bool) -> Decorator:
+    """--input, and how to read it. `take_input_options` gathers the latter."""
+    return together(
+        click.option(
+            "--input",
+            type=PATH,
+            multiple=True,
+            required=required,
+            help="IDX (also .gz), .npy, a picture, a folder of pictures, or a memory file.",
+        ),
+        click.option("--input-format", callback=lower_case, help="Where the name does not tell."),
+        click.option("--input-layout", metavar="ORDER", help="Of a memory file, if not --layout."),
+        click.option("--input-lanes", type=POSITIVE, help="Of a memory file, if not --lanes."),
+        click.option("--input-lane-order", type=LANE_ORDER, help="Likewise."),
+        click.option("--input-skip", type=NATURAL, default=0, help="Words before the first case."),
+        click.option("--input-count", type=POSITIVE, help="Words to read, if more follow."),
+        click.option(
+            "--input-enters",
+            type=click.Choice(["network", "layer"]),
+            help="Whose input the file is, where its size does not tell.",
+        ),
+        csv_columns,
+    )
+
+
+def take_input_options(
+    given: dict[str, Any], layout: str = "chw", lanes: int = 1, lane_order: str = "low"
+) -> "InputOptions":
+    """Removes the options of `input_files`, other than `input` itself, from `given`."""
+    from refmodel.memory import Selection
+    from refmodel.stimulus.files import InputOptions
+
+    return InputOptions(
+        given.pop("input_format"),
+        given.pop("input_enters"),
+        given.pop("input_layout") or layout,
+        given.pop("input_lanes") or lanes,
+        given.pop("input_lane_order") or lane_order,
+        Selection(*map(given.pop, ("input_skip", "input_count", "column", "valid", "radix"))),
+    )

@@ -1,0 +1,87 @@
+"""Holding golden values against onnxruntime and the literal model."""
+
+from bisect import bisect_left
+from collections import Counter
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from refmodel import exact, seeded
+from refmodel.errors import CheckError
+from refmodel.fixed import Range
+from refmodel.layers.base import Layer
+from refmodel.network import Maps, Network
+from refmodel.onnx_check import Checker
+from refmodel.vectorset.manifest import Check
+
+# The literal sample of each layer: about this many products, within these numbers of outputs.
+_SAMPLE_PRODUCTS = 2_000
+_SAMPLE_OUTPUTS = Range(4, 64)
+_WITHOUT_ONNX = 100  # how much larger it is for a layer that ONNX cannot express
+
+
+class Checks:
+    """Checks the batches of a set, from any thread and in any order."""
+
+    def __init__(
+        self,
+        network: Network,
+        cases: range,
+        seed: int,
+        model: bytes | None,
+        not_expressible: dict[str, str],
+    ) -> None:
+        self._network, self._cases, self._not_expressible = network, cases, not_expressible
+        self._onnx = Checker(model) if model else None
+        self._in_onnx = [layer for layer in network.layers if layer.name not in not_expressible]
+        self._samples = {
+            layer.name: _sample(layer, len(cases), seed, layer.name in not_expressible)
+            for layer in network.layers
+        }
+
+    def check(self, maps: Maps, cases: range) -> Counter[str]:
+        """Raises at the first difference. Returns how many values each check compared."""
+        compared = Counter(onnxruntime=self._onnx.check(maps, cases.start) if self._onnx else 0)
+        for layer in self._network.layers:
+            sample, size = self._samples[layer.name], layer.output.size
+            start, stop = ((end - self._cases.start) * size for end in (cases.start, cases.stop))
+            for number in sample[bisect_left(sample, start) : bisect_left(sample, stop)]:
+                case, *at = map(int, np.unravel_index(number - start, maps[layer.name].shape))
+                theirs = exact.result(layer.steps([maps[x][case] for x in layer.inputs], *at))
+                if theirs != (ours := maps[layer.name].item(case, *at)):
+                    raise CheckError(
+                        f"{layer.name}: the literal model gives {theirs}, not {ours}, in case "
+                        f"{cases[case]} at channel {at[0]}, row {at[1]}, column {at[2]}"
+                    )
+                compared["literal"] += 1
+        return compared
+
+    def verdicts(self, compared: Counter[str]) -> dict[str, Check]:
+        """The record for the manifest. A check that left anything out has not passed."""
+        due = Counter(
+            onnxruntime=len(self._cases) * sum(layer.output.size for layer in self._in_onnx),
+            literal=sum(map(len, self._samples.values())),
+        )
+        for name, count in due.items():
+            if compared[name] != count:
+                raise CheckError(f"the {name} check saw {compared[name]:,} of {count:,} values")
+        return {
+            "onnxruntime": Check(
+                verdict="not expressible" if self._not_expressible else "passed",
+                values=compared["onnxruntime"],
+                not_expressible=self._not_expressible or None,
+            ),
+            "literal": Check(verdict="passed", values=compared["literal"]),
+        }
+
+
+def _sample(layer: Layer[Any], cases: int, seed: int, is_only_check: bool) -> list[int]:
+    """Output numbers, in order. The first and the last, which are corners, are always there."""
+    products = prod(layer.nest.shape[3:]) if layer.nest else 1
+    count = min(max(_SAMPLE_PRODUCTS // products, _SAMPLE_OUTPUTS.low), _SAMPLE_OUTPUTS.high)
+    count, total = count * (_WITHOUT_ONNX if is_only_check else 1), cases * layer.output.size
+    if count >= total:
+        return list(range(total))
+    drawn = seeded.integers(f"literal/{layer.name}/{seed}", Range(0, total - 1), (count - 2,))
+    return sorted({0, total - 1, *drawn.tolist()})

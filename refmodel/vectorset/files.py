@@ -1,0 +1,93 @@
+"""Which files a set has, and how each tensor lies in them."""
+
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+from refmodel import memory
+from refmodel.errors import located, unknown_name
+from refmodel.fixed import Array
+from refmodel.layers.tensors import Tensor
+from refmodel.network import Network
+from refmodel.order import MAP_AXES, OUTPUT_AXES, WEIGHT_AXES, Order
+from refmodel.vectorset.opened import tensor_name
+
+
+@dataclass(frozen=True)
+class Packing:
+    """The options that shape the files."""
+
+    format: str = "hex"
+    layout: str = "chw"
+    weight_layout: str = "oihw"
+    lanes: int = 1
+    lane_order: str = "low"
+    weight_lanes: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.format not in memory.WRITABLE:
+            raise unknown_name("format", self.format, memory.WRITABLE)
+
+
+class File(NamedTuple):
+    tensor: str
+    storage: memory.Storage
+    source: str | Array
+    """The name of a feature map, or the values of a tensor that all cases share."""
+
+    @property
+    def name(self) -> str:
+        return self.tensor + memory.suffix(self.storage.format)
+
+    @property
+    def keys(self) -> dict[str, Any]:
+        """How a network file names it."""
+        s = self.storage
+        if s.format == "npy":
+            return {"file": self.name}
+        packed = {"lanes": s.lanes, "lane_order": s.lane_order} if s.lanes > 1 else {}
+        return {"file": self.name, "format": s.format, "layout": str(s.order), **packed}
+
+
+def map_layout(network: Network, name: str, layout: str) -> Order:
+    """The order of one map. `loop` is the order in which its layer's loops finish outputs."""
+    shape = network.specs[name].shape
+    if layout.strip().lower() != "loop":
+        return Order.layout(layout, MAP_AXES, shape)
+    while name not in network.inputs and network.specs[name].shape == shape:
+        layer = network[name]
+        if layer.nest:
+            finished = layer.nest.trimmed().only(OUTPUT_AXES).renamed({"depth": "channel"})
+            return Order.layout(str(finished), MAP_AXES, shape)
+        name = layer.inputs[0]  # a layer without loops passes values on as they come
+    return Order.plain(MAP_AXES, shape)
+
+
+def planned(network: Network, packing: Packing) -> list[File]:
+    if packing.format == "npy":
+        packing = Packing("npy")
+    files = [_map_file(network, name, packing) for name in network.inputs]
+    for layer in network.layers:
+        files += [_tensor_file(f"{layer.name}.{k}", t, packing) for k, t in layer.tensors.items()]
+        files.append(_map_file(network, layer.name, packing))
+    if packing.format not in memory.READABLE:  # the set must be able to read itself
+        files += [file._replace(storage=replace(file.storage, format="hex")) for file in files]
+    return files
+
+
+def _map_file(network: Network, name: str, packing: Packing) -> File:
+    tensor = tensor_name(network, name)
+    with located(tensor):
+        order, type = map_layout(network, name, packing.layout), network.specs[name].type
+        storage = memory.Storage(type, order, packing.format, packing.lanes, packing.lane_order)
+    return File(tensor, storage, name)
+
+
+def _tensor_file(name: str, tensor: Tensor, packing: Packing) -> File:
+    with located(name):
+        order = Order.plain(tensor.axes, tensor.values.shape)
+        if tensor.axes == WEIGHT_AXES:
+            order = Order.layout(packing.weight_layout, WEIGHT_AXES, order.shape)
+        is_rom = tensor.axes == ("index",)  # its address is the index, so a word is one entry
+        lanes = 1 if is_rom else packing.weight_lanes or packing.lanes
+        storage = memory.Storage(tensor.type, order, packing.format, lanes, packing.lane_order)
+    return File(name, storage, tensor.values)

@@ -1,0 +1,84 @@
+"""`gen-vectors`, from Python."""
+
+import re
+from collections.abc import Sequence
+from os import PathLike
+from pathlib import Path
+
+from refmodel import limits
+from refmodel.errors import InputError
+from refmodel.network import Network
+from refmodel.network.settings import changed
+from refmodel.stimulus.files import InputOptions, UserInputs
+from refmodel.stimulus.generated import Generated
+from refmodel.stimulus.source import Source
+from refmodel.vectorset.files import Packing, planned
+from refmodel.vectorset.opened import VectorSet
+from refmodel.vectorset.writing import Job, Progress, Writer
+
+Name = str | PathLike[str]
+
+
+def gen_vectors(
+    network: Network,
+    out: Name | None = None,
+    *,
+    layer: str | None = None,
+    cases: int | None = None,
+    seed: int | None = None,
+    first_case: int = 0,
+    stimulus: str | None = None,
+    input: Name | Sequence[Name] = (),
+    input_options: InputOptions | None = None,
+    loop_order: str | None = None,
+    format: str = "hex",
+    layout: str = "chw",
+    weight_layout: str = "oihw",
+    lanes: int = 1,
+    weight_lanes: int | None = None,
+    lane_order: str = "low",
+    trace: bool = False,
+    check: bool = True,
+    force: bool = False,
+    progress: Progress | None = None,
+) -> VectorSet:
+    """Write a checked vector set, and open it. The arguments are the command's options.
+
+    `seed` draws the stimulus, and defaults to the one that the network was loaded with.
+    """
+    if first_case < 0 or (cases is not None and cases < 1):
+        raise InputError("--cases must be at least 1, and --first-case at least 0")
+    limits.require("the last case", first_case + (cases or 0), limits.SET_BYTES, "use fewer")
+    part = network.part(layer)
+    if loop_order is not None:
+        settings = [f"{each.name}.loop_order={loop_order}" for each in part.layers if each.nest]
+        if not settings:
+            raise InputError("--loop-order needs a conv, dense or pool layer; these have no loops")
+        part = changed(part, settings)
+    files = planned(part, Packing(format, layout, weight_layout, lanes, lane_order, weight_lanes))
+
+    seed = network.origin.seed if seed is None else seed
+    paths = [Path(input)] if isinstance(input, str | PathLike) else list(map(Path, input))
+    source: Source
+    if paths and stimulus:
+        raise InputError("--input and --stimulus exclude each other; keep one")
+    if paths:
+        as_written = InputOptions(None, None, input_layout(layout), lanes, lane_order)
+        source = UserInputs(paths, network, layer, input_options or as_written)
+    else:
+        source = Generated(part, stimulus or "mixed", seed)
+
+    folder = default_folder(network, layer) if out is None else Path(out)
+    job = Job(part, files, source, source.select(first_case, cases), seed, check, trace)
+    Writer(job).write(folder, force, progress)
+    return VectorSet(folder)
+
+
+def input_layout(layout: str) -> str:
+    """An input is finished by no loop nest, so under `loop` it keeps the default."""
+    return "chw" if layout.strip().lower() == "loop" else layout
+
+
+def default_folder(network: Network, layer: str | None) -> Path:
+    name = network.name if layer is None else f"{network.name}-{layer}"
+    return Path("vectors", re.sub(r"[^\w.-]+", "-", name).strip(".-")[:200] or "network")

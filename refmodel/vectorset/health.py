@@ -1,0 +1,110 @@
+"""Noticing golden outputs that test nothing, because they are constant or mostly saturated."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from refmodel import ranges
+from refmodel.fixed import Array, NumberType, Range
+from refmodel.layers.base import Layer
+from refmodel.network import Maps, Network
+from refmodel.primitives import Lookup, Rescale
+
+
+class Spread(NamedTuple):
+    """What one map held."""
+
+    values: Range
+    saturated: int
+    total: int
+
+    def joined(self, other: "Spread") -> "Spread":
+        ends = (*self.values, *other.values)
+        return Spread(
+            Range(min(ends), max(ends)), self.saturated + other.saturated, self.total + other.total
+        )
+
+    @property
+    def is_constant(self) -> bool:
+        return self.values.low == self.values.high and self.total > 1
+
+
+class Health:
+    def __init__(self, network: Network) -> None:
+        self._network = network
+        self._limits = {layer.name: _limits(layer) for layer in network.layers}
+        self._seen: dict[str, Spread] = {}
+
+    def measure(self, maps: Maps) -> dict[str, Spread]:
+        """May be called from any thread."""
+        return {name: _spread(values, self._limits.get(name, ())) for name, values in maps.items()}
+
+    def add(self, spreads: dict[str, Spread]) -> None:
+        for name, spread in spreads.items():
+            self._seen[name] = spread.joined(self._seen[name]) if name in self._seen else spread
+
+    def warnings(self, which: str) -> list[str]:
+        """`which` names the cases that were measured."""
+        found = []
+        for layer in self._network.layers:
+            spread, type = self._seen[layer.name], layer.output.type
+            is_saturated = 2 * spread.saturated > spread.total
+            if spread.is_constant:
+                state = f"every output{which} is {type.real(spread.values.low)}, which tests little"
+            elif is_saturated:
+                state = f"{spread.saturated / spread.total:.0%} of the outputs{which} are saturated"
+            else:
+                continue
+            found.append(f"{layer.name}: {state}. {self._cause(layer, is_saturated)}")
+        return found
+
+    def _cause(self, layer: Layer[Any], is_saturated: bool) -> str:
+        source, type = self._seen[layer.inputs[0]], layer.output.type
+        last = layer.program[-1]
+        if is_saturated and isinstance(last, Lookup):
+            low, high = map(layer.source.type.real, source.values)
+            return (
+                f"Its input runs from {low} to {high}, mostly where the table is flat. Scale that "
+                "down: give the input or the weights before it more fraction bits, "
+                "or centre those weights on zero."
+            )
+        if all(self._seen[name].is_constant for name in layer.inputs):
+            remedy = "Use livelier inputs." if layer.inputs[0] == "input" else "Mend that first."
+            return f"It reads {layer.inputs[0]}, which is constant too. {remedy}"
+        if is_saturated and isinstance(last, Rescale):
+            coarser = NumberType(type.signed, type.bits, type.fraction - 2)
+            remedy = "Widen the clamp" if last.clamp else "Give the output more integer bits"
+            return (
+                f"Its results are too large for {type}. {remedy}, as in "
+                f"--set {layer.name}.output.type={coarser}, or use smaller inputs or weights."
+            )
+        if (
+            isinstance(last, Rescale)
+            and last.relu
+            and self._seen[layer.name].values.low == last.zero_point
+        ):
+            return (
+                "No result is above zero, so relu removes them all. Check the weights and the bias."
+            )
+        return (
+            f"Its results all come to one step of {type}. "
+            "Give the output more fraction bits, or use larger inputs or weights."
+        )
+
+
+def _limits(layer: Layer[Any]) -> tuple[int, ...]:
+    """The outputs at which the layer is saturated. The zeros of a relu are not among them."""
+    *before, last = layer.program
+    if isinstance(last, Lookup):
+        return tuple({int(last.table.min()), int(last.table.max())})
+    if not isinstance(last, Rescale):
+        return ()
+    wanted = ranges.offset(last, ranges.through(tuple(before), layer.sources)).range
+    low, high = last.clamp or (last.cast.range if last.cast.saturates else wanted)
+    is_relu = last.relu and low <= last.zero_point
+    return (low,) * (wanted.low < low and not is_relu) + (high,) * (wanted.high > high)
+
+
+def _spread(values: Array, limits: tuple[int, ...]) -> Spread:
+    saturated = sum(int(np.count_nonzero(values == limit)) for limit in limits)
+    return Spread(Range(int(values.min()), int(values.max())), saturated, values.size)

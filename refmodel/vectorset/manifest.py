@@ -1,0 +1,113 @@
+"""manifest.json."""
+
+import json
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, StrictInt
+
+from refmodel import memory
+from refmodel.errors import InputError, located
+from refmodel.layers.schema import Count, Fields, TypeName
+from refmodel.order import Order
+
+MANIFEST = "manifest.json"
+MODEL_FILE = "model.onnx"
+FORMAT_VERSION = 1
+
+FileName = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_.-]*$")]
+Natural = Annotated[StrictInt, Field(ge=0)]
+
+
+class Stored(Fields):
+    """How one tensor lies in a file."""
+
+    tensor: str
+    format: str
+    type: TypeName
+    shape: tuple[Count, ...]
+    axes: tuple[str, ...]
+    layout: str
+    lanes: Count
+    lane_order: str
+    width: Count
+    case_depth: Count
+    depth: Natural
+    sha256: str
+
+    @classmethod
+    def of(cls, tensor: str, storage: memory.Storage, cases: int, sha256: str) -> Self:
+        order = storage.order
+        described = {
+            "tensor": tensor,
+            "format": storage.format,
+            "type": str(storage.type),
+            "shape": order.shape,
+            "axes": order.axes,
+            "layout": str(order),
+            "lanes": storage.lanes,
+            "lane_order": storage.lane_order,
+            "width": storage.width,
+            "case_depth": storage.depth,
+            "depth": storage.depth * cases,
+            "sha256": sha256,
+        }
+        return cls.read(described)
+
+    @property
+    def storage(self) -> memory.Storage:
+        if len(self.axes) != len(self.shape):
+            raise InputError(f"{MANIFEST}: the axes and the shape of {self.tensor} disagree")
+        order = Order.layout(self.layout, self.axes, self.shape)
+        return memory.Storage(self.type, order, self.format, self.lanes, self.lane_order)
+
+
+class Plain(Fields):
+    """A file that holds no tensor."""
+
+    sha256: str
+
+
+class Check(Fields):
+    verdict: Literal["passed", "not expressible", "skipped"]
+    values: Natural
+    not_expressible: dict[str, str] | None = None
+
+
+class Manifest(Fields):
+    format_version: StrictInt
+    network: str
+    layers: tuple[str, ...]
+    stimulus: str
+    seed: StrictInt
+    first_case: Natural
+    cases: Annotated[StrictInt, Field(ge=1)]
+    checks: dict[str, Check]
+    warnings: tuple[str, ...]
+    files: dict[FileName, Stored | Plain]
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        path = folder / MANIFEST
+        if not path.is_file():
+            raise InputError(
+                f"{folder} is not a vector set: it has no {MANIFEST}; "
+                "give a folder that `refmodel gen-vectors` wrote"
+            )
+        with located(path):
+            try:
+                table: Any = json.loads(path.read_bytes())
+                version = table["format_version"]
+            except (ValueError, LookupError, TypeError, RecursionError):
+                raise InputError(
+                    "it is damaged, or not refmodel's; generate the set again"
+                ) from None
+            if version != FORMAT_VERSION:
+                raise InputError(
+                    f"its format_version is {version!r}, and this refmodel reads "
+                    f"{FORMAT_VERSION}; upgrade refmodel"
+                )
+            return cls.read(table)
+
+    def text(self) -> bytes:
+        return (json.dumps(self.written(), indent=2) + "\n").encode()

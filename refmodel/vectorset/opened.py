@@ -1,0 +1,106 @@
+"""Reading a vector set."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from os import PathLike
+from pathlib import Path
+
+import numpy as np
+
+from refmodel import memory
+from refmodel.errors import CheckError, InputError
+from refmodel.fixed import Array
+from refmodel.folder import sha256
+from refmodel.network import Maps, Network, load
+from refmodel.network.file import NETWORK_FILE
+from refmodel.vectorset.manifest import MANIFEST, Manifest, Stored
+
+
+def tensor_name(network: Network, name: str) -> str:
+    """`input` stays `input`, and a layer's map is `conv1.output`."""
+    return name if name in network.inputs else f"{name}.output"
+
+
+class VectorSet:
+    """A folder that `gen-vectors` wrote. Each file is checked by hash before it is believed."""
+
+    def __init__(self, folder: str | PathLike[str]) -> None:
+        self.folder = Path(folder)
+        self.manifest = Manifest.load(self.folder)
+        self._whole: set[str] = set()
+
+    @property
+    def cases(self) -> int:
+        return self.manifest.cases
+
+    @cached_property
+    def network(self) -> Network:
+        for file, entry in self.manifest.files.items():
+            if isinstance(entry, Stored) and entry.tensor.endswith((".weights", ".bias", ".table")):
+                self.path(file)
+        return load(self.path(NETWORK_FILE))
+
+    @cached_property
+    def files(self) -> dict[str, str]:
+        """The readable file of each tensor: `input`, `conv1.weights`, `conv1.output`, ..."""
+        return {
+            entry.tensor: file
+            for file, entry in self.manifest.files.items()
+            if isinstance(entry, Stored) and entry.format in memory.READABLE
+        }
+
+    def storage(self, tensor: str) -> memory.Storage:
+        entry = self.manifest.files.get(self.files.get(tensor, ""))
+        if not isinstance(entry, Stored):
+            raise InputError(f"{self.folder / MANIFEST} lists no {tensor}; generate the set again")
+        return entry.storage
+
+    def path(self, file: str) -> Path:
+        """The path of one of the set's files, which must be as it was written."""
+        path, entry = self.folder / file, self.manifest.files.get(file)
+        if file not in self._whole:
+            if entry is None or not path.is_file():
+                raise CheckError(f"{path} is missing; restore it, or generate the set again")
+            if sha256(path) != entry.sha256:
+                raise CheckError(
+                    f"{path} is not as it was written (its SHA-256 differs from the manifest's); "
+                    "restore it, line ends included, or generate the set again"
+                )
+            self._whole.add(file)
+        return path
+
+    def batches(self, names: list[str], size: int) -> Iterator[Maps]:
+        """The maps of these inputs and layers, `size` cases at a time."""
+        streams = [self._cases(tensor_name(self.network, name), size) for name in names]
+        return (dict(zip(names, arrays, strict=True)) for arrays in zip(*streams, strict=True))
+
+    def read(self, name: str) -> Array:
+        """Every case of an input's or a layer's map, as [cases, channel, height, width]."""
+        if name not in self.network.inputs:
+            name = self.network[name].name
+        values = next(self.batches([name], self.cases))[name]
+        return values if values.dtype == np.uint64 else values.astype(np.int64)
+
+    def case(self, name: str, number: int) -> Array:
+        """One case of a map. Cases are numbered from 0 within the set."""
+        tensor = tensor_name(self.network, name)
+        storage = self.storage(tensor)
+        words = memory.Selection(number * storage.depth, storage.depth)
+        found: Array = next(memory.read_cases(self.path(self.files[tensor]), storage, words))[0]
+        return found
+
+    def _cases(self, tensor: str, size: int) -> Iterator[Array]:
+        storage, held, seen = self.storage(tensor), list[Array](), 0
+        path = self.path(self.files[tensor])
+        for batch in memory.read_cases(path, storage):
+            held.append(batch)
+            seen += len(batch)
+            if seen > self.cases:
+                break
+            if seen == self.cases or sum(map(len, held)) >= size:
+                whole = np.concatenate(held)
+                stop = len(whole) if seen == self.cases else len(whole) - len(whole) % size
+                yield from (whole[at : at + size] for at in range(0, stop, size))
+                held = [whole[stop:]]
+        if seen != self.cases:
+            raise CheckError(f"{path} does not hold the {self.cases} cases that {MANIFEST} says")

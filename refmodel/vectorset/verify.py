@@ -1,0 +1,72 @@
+"""`verify`: checking a set again, from its files alone."""
+
+from collections import Counter
+from dataclasses import dataclass
+from os import PathLike
+
+import numpy as np
+
+from refmodel import memory
+from refmodel.engine.threads import each
+from refmodel.errors import CheckError
+from refmodel.network import Maps
+from refmodel.onnx_check import export
+from refmodel.stimulus.source import runs
+from refmodel.vectorset.checks import Checks
+from refmodel.vectorset.manifest import MODEL_FILE, Check
+from refmodel.vectorset.opened import VectorSet, tensor_name
+
+
+@dataclass(frozen=True)
+class Verified:
+    files: int
+    cases: int
+    checks: dict[str, Check]
+
+
+def verify(vectors: VectorSet | str | PathLike[str]) -> Verified:
+    """Raises CheckError unless the hashes, onnxruntime, the literal model and the engine agree."""
+    vectors = VectorSet(vectors.folder if isinstance(vectors, VectorSet) else vectors)
+    manifest = vectors.manifest
+    paths = list(each(vectors.path, manifest.files))
+    network = vectors.network
+    _check_descriptions(vectors)
+
+    recorded = manifest.checks.get("onnxruntime")
+    if MODEL_FILE in manifest.files and recorded and recorded.verdict == "passed":
+        left_out = {}
+    else:
+        left_out = export(network).not_expressible
+    model = vectors.path(MODEL_FILE).read_bytes() if len(left_out) < len(network.layers) else None
+    cases = range(manifest.first_case, manifest.first_case + vectors.cases)
+    checks = Checks(network, cases, manifest.seed, model, left_out)
+
+    def check(batch: tuple[range, Maps]) -> Counter[str]:
+        run, maps = batch
+        compared = checks.check(maps, run)
+        for layer in network.layers:
+            if not np.array_equal(layer.run(*(maps[x] for x in layer.inputs)), maps[layer.name]):
+                raise CheckError(f"{layer.name}: the engine disagrees, from case {run.start} on")
+            compared["engine"] += maps[layer.name].size
+        return compared
+
+    size = network.batch_cases
+    batches = zip(runs(cases, size), vectors.batches(list(network.specs), size), strict=True)
+    compared = sum(each(check, batches), Counter[str]())
+    engine = Check(verdict="passed", values=compared["engine"])
+    return Verified(len(paths), vectors.cases, checks.verdicts(compared) | {"engine": engine})
+
+
+def _check_descriptions(vectors: VectorSet) -> None:
+    """The manifest's types and shapes, and the tensors' files, must be the network's."""
+    network = vectors.network
+    for name, spec in network.specs.items():
+        storage = vectors.storage(tensor_name(network, name))
+        if (storage.type, storage.order.shape) != (spec.type, spec.shape):
+            raise CheckError(f"the manifest does not describe {name} as {spec}")
+    for layer in network.layers:
+        for key, tensor in layer.tensors.items():
+            storage = vectors.storage(f"{layer.name}.{key}")
+            path = vectors.path(vectors.files[f"{layer.name}.{key}"])
+            if not np.array_equal(memory.read_tensor(path, storage), tensor.values):
+                raise CheckError(f"{path} does not hold the {key} of {layer.name}")

@@ -1,0 +1,211 @@
+"""Computing, checking and writing a set, a batch at a time."""
+
+import hashlib
+import shutil
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import BinaryIO, NamedTuple
+
+import numpy as np
+
+from refmodel import limits, memory
+from refmodel.engine.threads import each
+from refmodel.errors import CheckError, InputError
+from refmodel.folder import staged
+from refmodel.network import Maps, Network
+from refmodel.network import file as network_file
+from refmodel.onnx_check import export
+from refmodel.stimulus.source import Batch, Source
+from refmodel.vectorset import trace
+from refmodel.vectorset.checks import Checks
+from refmodel.vectorset.files import File
+from refmodel.vectorset.health import Health, Spread
+from refmodel.vectorset.manifest import (
+    FORMAT_VERSION,
+    MANIFEST,
+    MODEL_FILE,
+    Check,
+    Manifest,
+    Plain,
+    Stored,
+)
+
+Progress = Callable[[int, int], None]
+"""Called with the cases done so far, and all of them."""
+
+Data = bytes | memoryview
+
+
+class _Sink:
+    """A file that is hashed as it is written."""
+
+    def __init__(self, stream: BinaryIO) -> None:
+        self._stream, self.hash = stream, hashlib.sha256()
+
+    def write(self, data: Data) -> None:
+        self.hash.update(data)
+        self._stream.write(data)
+
+
+class _Result(NamedTuple):
+    cases: range
+    maps: Maps
+    bodies: dict[str, Data]
+    compared: Counter[str]
+    spreads: dict[str, Spread]
+
+
+@dataclass(frozen=True)
+class Job:
+    network: Network
+    files: list[File]
+    source: Source
+    cases: range
+    seed: int
+    check: bool
+    trace: bool
+
+
+class Writer:
+    def __init__(self, job: Job) -> None:
+        self._job, network = job, job.network
+        self._encoders = {
+            file.name: memory.Encoder(
+                file.storage, len(job.cases) if isinstance(file.source, str) else None, file.tensor
+            )
+            for file in job.files
+        }
+        traced = [layer for layer in network.layers if job.trace and trace.can_trace(layer)]
+        if job.trace and not traced:
+            raise InputError("--trace needs a conv, dense or pool layer; these have no accumulator")
+        self._tracers = {f"{layer.name}.trace.csv": trace.Tracer(layer) for layer in traced}
+        self._size = sum(encoder.size_bound() for encoder in self._encoders.values())
+        self._size += (
+            sum(t.steps for t in self._tracers.values()) * len(job.cases) * trace.ROW_BYTES
+        )
+        limits.require("the set's size in bytes", self._size, limits.SET_BYTES, "use fewer --cases")
+
+        exported = export(network)
+        sources = {f.tensor: f.keys for f in job.files if f.storage.format in memory.READABLE}
+        self._documents = {network_file.NETWORK_FILE: network_file.text(network, sources).encode()}
+        if exported.model:
+            self._documents[MODEL_FILE] = exported.model
+        self._checks = None
+        if job.check:
+            self._checks = Checks(
+                network, job.cases, job.seed, exported.model, exported.not_expressible
+            )
+        self._health = Health(network)
+        # Directed cases saturate on purpose, so the others tell whether the scaling is sound.
+        directed = job.source.directed
+        is_all_directed = job.cases.start in directed and job.cases[-1] in directed
+        self._unmeasured = range(0) if is_all_directed else directed
+
+    def write(self, folder: Path, force: bool, progress: Progress | None) -> None:
+        names = [*self._encoders, *self._tracers, *self._documents]
+        with staged(folder, names, MANIFEST, force) as staging:
+            # The bound is loose for decimal formats, so only a hopeless case is refused.
+            if self._size > 2 * (free := shutil.disk_usage(staging).free):
+                raise InputError(
+                    f"the set needs about {self._size:,} bytes, and {folder} has {free:,} free; "
+                    "use fewer --cases, or another --out"
+                )
+            with self._sinks(staging, names) as sinks:
+                first, compared = self._stream(sinks, progress)
+            self._read_back(staging, first)
+            hashes = {name: sink.hash.hexdigest() for name, sink in sinks.items()}
+            (staging / MANIFEST).write_bytes(self._manifest(hashes, compared).text())
+
+    @contextmanager
+    def _sinks(self, folder: Path, names: list[str]) -> Iterator[dict[str, _Sink]]:
+        """Writes all that comes before the cases and after them."""
+        with ExitStack() as stack:
+            sinks = {name: _Sink(stack.enter_context((folder / name).open("wb"))) for name in names}
+            for name, data in self._documents.items():
+                sinks[name].write(data)
+            for name in self._tracers if self._job.cases.start == 0 else ():
+                sinks[name].write(trace.HEADER)
+            for file in self._job.files:
+                encoder = self._encoders[file.name]
+                sinks[file.name].write(encoder.head())
+                if not isinstance(file.source, str):
+                    sinks[file.name].write(encoder.body(file.source[None], 0))
+            yield sinks
+            for name, encoder in self._encoders.items():
+                sinks[name].write(encoder.tail())
+
+    def _stream(
+        self, sinks: dict[str, _Sink], progress: Progress | None
+    ) -> tuple[Maps, Counter[str]]:
+        """Returns the first batch, and how many values each check compared."""
+        job, first, compared = self._job, Maps(), Counter[str]()
+        batches = job.source.batches(job.cases, job.network.batch_cases)
+        with closing(each(self._compute, batches)) as results:
+            for result in results:
+                first = first or result.maps
+                compared += result.compared
+                self._health.add(result.spreads)
+                for name, body in result.bodies.items():
+                    sinks[name].write(body)
+                for name, tracer in self._tracers.items():
+                    for x, case in zip(
+                        result.maps[tracer.layer.inputs[0]], result.cases, strict=True
+                    ):
+                        for rows in tracer.rows(x, case):
+                            sinks[name].write(rows)
+                if progress:
+                    progress(result.cases.stop - job.cases.start, len(job.cases))
+        return first, compared
+
+    def _compute(self, batch: Batch) -> _Result:
+        job = self._job
+        maps = job.network.forward(batch.make())
+        try:
+            compared = self._checks.check(maps, batch.cases) if self._checks else Counter()
+        except CheckError as error:
+            raise CheckError(f"{error}. This is a fault in refmodel; no set was written") from None
+        first = batch.cases.start - job.cases.start
+        bodies = {
+            file.name: self._encoders[file.name].body(maps[file.source], first)
+            for file in job.files
+            if isinstance(file.source, str)
+        }
+        kept = [case not in self._unmeasured for case in batch.cases]
+        usual = maps if all(kept) else {name: values[kept] for name, values in maps.items()}
+        spreads = self._health.measure(usual) if any(kept) else {}
+        return _Result(batch.cases, maps, bodies, compared, spreads)
+
+    def _read_back(self, folder: Path, first: Maps) -> None:
+        """The checks saw arrays. This ties them to the bytes: each tensor, and each first case."""
+        for file in self._job.files if self._job.check else ():
+            if file.storage.format in memory.READABLE:
+                wanted = first[file.source][0] if isinstance(file.source, str) else file.source
+                words = memory.Selection(count=file.storage.depth)
+                found = next(memory.read_cases(folder / file.name, file.storage, words))
+                if not np.array_equal(found[0], wanted):
+                    raise CheckError(f"{file.name} does not read back. This is a fault in refmodel")
+
+    def _manifest(self, hashes: dict[str, str], compared: Counter[str]) -> Manifest:
+        job = self._job
+        files: dict[str, Stored | Plain] = {n: Plain(sha256=digest) for n, digest in hashes.items()}
+        for file in job.files:
+            cases = self._encoders[file.name].cases or 1
+            files[file.name] = Stored.of(file.tensor, file.storage, cases, hashes[file.name])
+        skipped = dict.fromkeys(("onnxruntime", "literal"), Check(verdict="skipped", values=0))
+        return Manifest(
+            format_version=FORMAT_VERSION,
+            network=job.network.name,
+            layers=tuple(layer.name for layer in job.network.layers),
+            stimulus=job.source.description,
+            seed=job.seed,
+            first_case=job.cases.start,
+            cases=len(job.cases),
+            checks=self._checks.verdicts(compared) if self._checks else skipped,
+            warnings=tuple(
+                self._health.warnings(" of the random cases" if self._unmeasured else "")
+            ),
+            files=files,
+        )
