@@ -14,6 +14,7 @@ from refmodel.memory.words import Place
 _MATRIX_BYTES = 1 << 22
 _ENDS_NUMBER = np.isin(np.arange(256), list(b"0123456789xzXZ"))
 _THOUSANDS = re.compile(rb"(?m)^[ \t]*+-?[1-9]\d{0,2}(?:,\d{3})++(?:\.\d++)?[ \t\r]*+$")
+_LOOSE_SEMICOLON = re.compile(rb";(?<![^\s];);*+[ \t]*+[^\s,;]")
 _EMPTY_CELL = re.compile(
     rb"(?m)(?<=[^\s,;])[,;](?:[ \t]*+[,;])++[ \t]*+[^\s,;]"  # between two words
     rb"|^[,;]++[^\s,;]++[,;][^\s,;]"  # at the start of a row
@@ -51,7 +52,7 @@ class Tokens:
     def listed(cls, chunk: Chunk, decimal: bool = False) -> "Tokens":
         """Split a list of numbers, which may have commas or semicolons between them."""
         text = chunk.text
-        if b";" in text and (stray := re.search(rb";(?<![^\s];)(?=[^\r\n]*\w)", text)):
+        if b";" in text and (stray := _LOOSE_SEMICOLON.search(text)):
             raise chunk.error(stray.start(), "may be a comment or data; start a comment with //")
         if b"#" in chunk.raw and (cell := _SPREADSHEET_ERROR.search(chunk.raw)):
             problem = "is a spreadsheet's error, not a comment; give the cell a value"

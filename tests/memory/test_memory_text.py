@@ -194,8 +194,9 @@ def test_what_a_file_showed_earlier_still_counts(tmp_path, monkeypatch):
         ("hex", "1a /* " + "2b " * 300_000 + "*/ " + "1a," * 399_999 + "// " + "3c " * 200_000),
         ("hex", "0" * 100_000 + "1a " * 400_000),
         ("dec", "-230" * 400_000),
+        ("hex", "1a " * 400_000 + " ;" * 200_000),
     ],
-    ids=["words", "comments", "one long word", "glued"],
+    ids=["words", "comments", "one long word", "glued", "separators"],
 )
 def test_one_huge_line(tmp_path, format, content):
     runs = read_slots(saved(tmp_path, content), flat("s9", 1, format))

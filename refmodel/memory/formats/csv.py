@@ -106,15 +106,22 @@ def _matches(names: list[str], wanted: str) -> list[int]:
 def _column(names: list[str], wanted: str | None) -> int:
     if wanted is None:
         if len(names) > 1:
-            raise InputError(f"has {len(names)} columns; give the column, from: {', '.join(names)}")
+            raise InputError(
+                f"has {len(names)} columns; give the column, from: {', '.join(_brief(names))}"
+            )
         return 0
     found = _matches(names, wanted)
     if not found:
-        raise unknown_name("column", wanted, names)
+        raise unknown_name("column", wanted, _brief(names))
     if len(found) > 1:
-        choices = ", ".join(names[at] for at in found)
+        choices = ", ".join(_brief([names[at] for at in found]))
         raise InputError(f"has several columns named {wanted!r}; give one in full: {choices}")
     return found[0]
+
+
+def _brief(names: list[str]) -> list[str]:
+    """Names for a message, which a file that is no table must not swamp."""
+    return [name[:120] for name in names[:100]] + ["..."] * (len(names) > 100)
 
 
 def _valid_names(names: list[str], valid: str | None) -> list[str]:
