@@ -1,0 +1,126 @@
+"""The example design: a chain of modules for a testbench's layers, or why there is none."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
+
+from refmodel.fixed import SIGNIFICANT_BITS
+from refmodel.layers.base import Layer
+from refmodel.layers.flatten import Flatten
+from refmodel.layers.lookup import Lookup
+from refmodel.layers.mac import MacLayer
+from refmodel.layers.pool import Pool
+from refmodel.layers.requantize import Requantize
+from refmodel.memory import Storage
+from refmodel.order import Order
+from refmodel.testbench import parameters, widths
+from refmodel.testbench.bench import Bench, digits
+from refmodel.testbench.literals import fits_integer
+from refmodel.testbench.parameters import Parameters, Roms
+
+_MOST_TERMS = 12  # as in example_orders.sv
+_MOST_BITS = 512  # Verilator multiplies no wider signed numbers
+
+
+class Link(NamedTuple):
+    """One module of the chain, and the output stage behind it if it has one."""
+
+    title: str
+    prefix: str  # of its constants in the package
+    module: str
+    width: int  # of the stream that leaves it
+    parameters: Parameters
+    output: Parameters | None = None
+
+    @property
+    def constants(self) -> Parameters:
+        return self.parameters | (self.output or {})
+
+
+class _UnsupportedError(Exception):
+    """Completes the sentence "the example has no ..."."""
+
+
+@dataclass(frozen=True)
+class Example:
+    links: list[Link]  # those that could be described, even if others could not
+    obstacles: list[str]
+
+    @classmethod
+    def plan(cls, bench: Bench, hdl: str) -> Self:
+        links, obstacles, previous = [], [], "input"
+        first, last = bench.inputs["in"].storage, bench.golden.storage
+        if not _is_plain(first):
+            settings = parameters.words(first) | {"WORDS": first.depth}
+            links.append(Link("the input's layout", "UNPACK", "unpack", first.type.bits, settings))
+        for number, layer in enumerate(bench.network.layers, 1):
+            try:
+                links.append(_layer_link(layer, f"L{number}", bench.roms[layer.name]))
+                if layer.inputs != (previous,):
+                    raise _UnsupportedError("branches; each layer must read the one before it")
+            except _UnsupportedError as missing:
+                obstacles.append(f"{layer.name}: the example has no {missing}")
+            previous = layer.name
+        if not _is_plain(last):
+            links.append(_pack("the output's layout", "PACK", last, 0))
+        if len(bench.inputs) > 1:
+            obstacles.append(f"the set has {len(bench.inputs)} inputs, and the example takes one")
+        for link in links:
+            obstacles += [f"{link.title}: the example has no {text}" for text in _beyond(link, hdl)]
+        return cls(links, obstacles)
+
+    @property
+    def modules(self) -> set[str]:
+        """The names of the source files that it needs, without `example_` and a suffix."""
+        names = {link.module for link in self.links}
+        names |= {"output", "rom"} if any(link.output for link in self.links) else set()
+        return names | ({"scan"} if names - {"lookup"} else set())
+
+
+def _is_plain(storage: Storage) -> bool:
+    return storage.row_major and storage.lanes == 1
+
+
+def _pack(title: str, prefix: str, storage: Storage, fill: int) -> Link:
+    settings = parameters.words(storage) | {"SLOTS": storage.order.slots, "FILL": fill}
+    return Link(title, prefix, "pack", storage.width, settings)
+
+
+def _layer_link(layer: Layer[Any], prefix: str, roms: Roms) -> Link:
+    source, bits = layer.source, layer.output.type.bits
+    if isinstance(layer, Flatten):
+        return _pack(layer.name, prefix, Storage(source.type, layer.order), source.zero_point)
+    if isinstance(layer, Lookup):
+        wide = widths.of_cast(source.type, layer.index.type)
+        settings = parameters.lookup(layer, roms) | {"WIDE": wide}
+        return Link(layer.name, prefix, "lookup", bits, settings)
+    if not isinstance(layer, MacLayer | Pool | Requantize):
+        raise _UnsupportedError(f'op "{layer.fields.op}"')
+    if isinstance(layer, Pool) and layer.fields.float_scales:
+        raise _UnsupportedError("float_scales")
+    if layer.stage.op.scaling in SIGNIFICANT_BITS:
+        raise _UnsupportedError(f'scaling "{layer.stage.op.scaling}"')
+
+    if isinstance(layer, MacLayer):
+        module, settings = "conv", parameters.conv(layer, roms)
+    elif isinstance(layer, Pool):
+        module, settings = "pool", parameters.pool(layer)
+    else:
+        module, settings = "pool", parameters.pass_through(layer)
+    total = parameters.accumulator(layer).type
+    wide = max(widths.of_sum(layer, total), widths.of_output(layer.stage, total))
+    width: Parameters = {"WIDE": wide}
+    output = parameters.output(layer.stage, total.fraction, roms)
+    return Link(layer.name, prefix, module, bits, settings | width, output | width)
+
+
+def _beyond(link: Link, hdl: str) -> list[str]:
+    """What a link asks for that the modules of this language cannot give."""
+    found = ["lookup in VHDL"] if hdl == "vhdl" and link.module == "lookup" else []
+    for name, value in link.constants.items():
+        if isinstance(value, Order) and len(digits(value)) > _MOST_TERMS and hdl == "sv":
+            found.append(f"orders of more than {_MOST_TERMS} terms")
+        elif isinstance(value, int) and name == "WIDE" and value > _MOST_BITS:
+            found.append(f"arithmetic of {value} bits, only up to {_MOST_BITS}")
+        elif isinstance(value, int) and not fits_integer(value) and hdl == "vhdl":
+            found.append(f"{name.lower()} of {value}, which is too large for a VHDL integer")
+    return found

@@ -1,0 +1,59 @@
+"""Values as SystemVerilog, VHDL and make spell them."""
+
+from refmodel.errors import InputError
+from refmodel.fixed import Overflow, Range, Rounding
+from refmodel.order import Order
+from refmodel.testbench.bench import Digit, digits
+from refmodel.testbench.parameters import Value
+
+_INTEGER = Range(-(1 << 31) + 1, (1 << 31) - 1)
+
+
+def fits_integer(value: int) -> bool:
+    return _INTEGER.low <= value <= _INTEGER.high
+
+
+def mode(value: Rounding | Overflow) -> str:
+    return f"{'ROUND' if isinstance(value, Rounding) else 'OVERFLOW'}_{value.name}"
+
+
+def sv(value: Value) -> str:
+    """Strings are names of a set's files, which need no escapes."""
+    if isinstance(value, Rounding | Overflow):
+        return mode(value)
+    if isinstance(value, Order):
+        terms = [f"{{32'd{d.axis}, 32'd{d.divisor}, 32'd{d.extent}}}" for d in digits(value)]
+        return f"{{{', '.join(terms)}}} /* {value} */" if terms else "0"
+    if isinstance(value, str):
+        return f'"{value}"'
+    sign = "-" if value < 0 else ""
+    return f"{value:d}" if fits_integer(value) else f"{sign}66'sd{abs(value)}"
+
+
+def vhdl(value: Value) -> str:
+    """What follows the colon in a constant's declaration."""
+    if isinstance(value, Rounding | Overflow):
+        return f"{'rounding' if isinstance(value, Rounding) else 'overflow'}_t := {mode(value)}"
+    if isinstance(value, Order):
+        terms = [digit[:3] for digit in digits(value)] or [(0, 1, 1)]
+        listed = ", ".join(f"{n} => {term}" for n, term in enumerate(terms))
+        return f"order_t := ({listed}) /* {value} */"
+    if isinstance(value, bool):
+        return f"boolean := {str(value).lower()}"
+    if isinstance(value, int) and fits_integer(value):
+        return f"integer := {value}"
+    return f'string := "{value}"'
+
+
+def index_of(parts: list[Digit], modulo: str = "%", divide: str = "/") -> str:
+    """The expression for an index, from a variable `slot`."""
+    terms = [f"slot {divide} {d.stride} {modulo} {d.extent} * {d.divisor}" for d in parts]
+    return " + ".join(terms) or "0"
+
+
+def make(text: str) -> str:
+    """The right side of a `:=` that gives exactly this text. `$()` expands to nothing."""
+    if "\n" in text or "\r" in text:
+        raise InputError(f"a Makefile cannot hold the line break in {text!r}; rename that folder")
+    escaped = text.replace("$", "$$").replace("\\", "\\$()").replace("#", "\\#")
+    return f"$(){escaped}$()" if text != text.strip() else escaped

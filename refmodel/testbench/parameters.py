@@ -1,0 +1,180 @@
+"""The parameters of each example module, from the layer that it is to compute."""
+
+from collections.abc import Mapping
+from math import prod
+from typing import Any
+
+from refmodel.fixed import Cast, MapSpec, NumberType, Overflow, Rounding, Scaling
+from refmodel.layers.base import Layer
+from refmodel.layers.conv import Conv
+from refmodel.layers.lookup import Lookup
+from refmodel.layers.loops import Loops
+from refmodel.layers.mac import MacLayer
+from refmodel.layers.output import OutputStage
+from refmodel.layers.pool import Pool
+from refmodel.memory import Storage
+from refmodel.order import TAP_AXES, Order
+from refmodel.ranges import MacBounds
+from refmodel.shapes import Window
+from refmodel.testbench.bench import HexFile
+
+Value = int | str | Rounding | Overflow | Order
+Parameters = dict[str, Value]
+Roms = Mapping[str, HexFile]
+
+
+def conv(layer: MacLayer[Any], roms: Roms) -> Parameters:
+    op = layer.mac
+    assert op is not None
+    weights, bias = roms["weights"], roms.get("bias") if op.bias else None
+    found = _source(op.source) | _window(op.window) | _packing(roms)
+    found |= {
+        "OUT_CHANNELS": op.shape[0],
+        "GROUPS": op.groups,
+        "DILATION_H": op.window.dilation[0],
+        "DILATION_W": op.window.dilation[1],
+        "FLIP_KERNEL": isinstance(layer, Conv) and layer.fields.flip_kernel,
+        "PAD_EDGE": op.pad is None,
+        "PAD_VALUE": op.pad or 0,
+        "WEIGHT_FILE": weights.path,
+        "WEIGHT_WORDS": weights.words,
+        "WEIGHT_LAYOUT": weights.storage.order,
+        **_type("WEIGHT", weights.storage.type),
+        **_rom("WEIGHT_ZERO", roms.get("weight_zero_point")),
+    }
+    if bias:
+        found |= _rom("BIAS", bias) | _type("BIAS", bias.storage.type)
+        found["BIAS_LAST"] = layer.bias_at == "end"
+    if op.product:
+        found |= _cast("PRODUCT", op.product)
+    return found | _taps(layer.loops) | _cast("ACC", accumulator(layer))
+
+
+def pool(layer: Pool) -> Parameters:
+    op, mode = layer.mac, layer.fields.mode
+    found = _source(op.source if op else layer.source) | _window(layer.window) | _taps(layer.loops)
+    found |= {
+        "TAKE_MAX": mode == "max",
+        "AVERAGE": mode == "avg",
+        "COUNT_PADDING": layer.fields.count_padding,
+    }
+    return found | _cast("ACC", accumulator(layer))
+
+
+def pass_through(layer: Layer[Any]) -> Parameters:
+    """A pool that hands each input to the output stage: the maximum of a 1x1 window."""
+    window = Window.over(layer.source.shape[1:], (1, 1))
+    taps: Parameters = {"TAP_ORDER": Order.plain(TAP_AXES, (1, 1, 1)), "TAP_SLOTS": 1}
+    found = _source(layer.source) | _window(window) | taps | {"TAKE_MAX": True}
+    return found | _cast("ACC", accumulator(layer))
+
+
+def output(stage: OutputStage, fraction: int, roms: Roms) -> Parameters:
+    """For a sum with `fraction` fraction bits."""
+    op = stage.op
+    found = _cast("OUT", op.cast) | _packing(roms)
+    found |= {
+        "ACC_FRACTION": fraction,
+        "AVERAGE": op.divisor is not None,
+        "ROUND_TWICE": op.scaling is Scaling.TWICE,
+        "OUT_ZERO_POINT": op.zero_point,
+        "INCLUDED_ZERO_POINT": stage.included,
+        "RELU": op.relu,
+    }
+    for key in ("multiplier", "shift") if stage.fields.scales else ():
+        found |= _rom(key.upper(), roms[key]) | {f"{key.upper()}_BITS": roms[key].storage.type.bits}
+    if stage.bias:
+        found |= _rom("OUT_BIAS", roms["bias"]) | _type("OUT_BIAS", stage.bias.type)
+    if op.clamp:
+        found |= {"CLAMP": True, "CLAMP_LOW": op.clamp.low, "CLAMP_HIGH": op.clamp.high}
+    return found
+
+
+def lookup(layer: Lookup, roms: Roms) -> Parameters:
+    return {
+        **_type("IN", layer.source.type),
+        "IN_ZERO_POINT": layer.subtracted,
+        **_cast("INDEX", layer.index),
+        "TABLE_FILE": roms["table"].path,
+        "OUT_BITS": layer.output.type.bits,
+    }
+
+
+def words(storage: Storage) -> Parameters:
+    """How a feature map is packed into words."""
+    shape = dict(zip(("CHANNELS", "HEIGHT", "WIDTH"), storage.order.shape, strict=True))
+    return {
+        **shape,
+        "BITS": storage.type.bits,
+        "LAYOUT": storage.order,
+        "LANES": storage.lanes,
+        "HIGH_FIRST": storage.lane_order == "high",
+    }
+
+
+def stream(file: HexFile) -> Parameters:
+    """One of the testbench's inputs, or its output."""
+    storage = file.storage
+    return words(storage) | {
+        "SIGNED": storage.type.signed,
+        "FRACTION": storage.type.fraction,
+        "SLOTS": storage.order.slots,
+        "WORD_BITS": storage.width,
+        "CASE_WORDS": storage.depth,
+        "FILE": file.path,
+    }
+
+
+def accumulator(layer: Layer[Any]) -> Cast:
+    """An exact sum, or a maximum, gets the narrowest register that never overflows."""
+    op, source = layer.mac, layer.source.type
+    if op and op.accumulator:
+        return op.accumulator
+    bits = MacBounds(op).safe_bits if op else source.bits + 1
+    exact = NumberType(True, bits, op.fraction if op else source.fraction)
+    return Cast(exact, Rounding.FLOOR, Overflow.WRAP)
+
+
+def _type(prefix: str, type: NumberType) -> Parameters:
+    return {
+        f"{prefix}_BITS": type.bits,
+        f"{prefix}_SIGNED": type.signed,
+        f"{prefix}_FRACTION": type.fraction,
+    }
+
+
+def _cast(prefix: str, cast: Cast) -> Parameters:
+    modes: Parameters = {f"{prefix}_ROUNDING": cast.rounding, f"{prefix}_OVERFLOW": cast.overflow}
+    return _type(prefix, cast.type) | modes
+
+
+def _source(spec: MapSpec) -> Parameters:
+    shape = dict(zip(("IN_CHANNELS", "IN_HEIGHT", "IN_WIDTH"), spec.shape, strict=True))
+    return {**shape, **_type("IN", spec.type), "IN_ZERO_POINT": spec.zero_point}
+
+
+def _window(window: Window) -> Parameters:
+    names = ("OUT_HEIGHT", "OUT_WIDTH", "KERNEL_H", "KERNEL_W", "STRIDE_H", "STRIDE_W")
+    names_and_pads = (*names, "PAD_TOP", "PAD_LEFT", "PAD_BOTTOM", "PAD_RIGHT")
+    sizes = (*window.outputs, *window.kernel, *window.stride, *window.padding)
+    return dict(zip(names_and_pads, sizes, strict=True))
+
+
+def _taps(loops: Loops) -> Parameters:
+    order = loops.taps.trimmed()
+    tree = prod(order.extents[len(order.extents) - loops.unrolled :])
+    return {"TAP_ORDER": order, "TAP_SLOTS": order.slots, "TREE_SLOTS": tree}
+
+
+def _rom(prefix: str, file: HexFile | None) -> Parameters:
+    if file is None:
+        return {}
+    return {f"{prefix}_FILE": file.path, f"{prefix}_COUNT": file.storage.order.slots}
+
+
+def _packing(roms: Roms) -> Parameters:
+    """A set packs all that one layer loads in the same way."""
+    if not roms:
+        return {}
+    ((lanes, order),) = {(file.storage.lanes, file.storage.lane_order) for file in roms.values()}
+    return {"ROM_LANES": lanes, "ROM_HIGH_FIRST": order == "high"}
