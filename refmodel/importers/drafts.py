@@ -1,0 +1,110 @@
+"""Layers in the making, and how a source model's tensors lie over their maps."""
+
+from dataclasses import dataclass, field
+from math import inf, prod
+from typing import Any
+
+import numpy as np
+
+from refmodel.errors import InputError
+from refmodel.fixed import Array
+
+Shape = tuple[int, int, int]
+Dims = tuple[int, ...]
+Table = dict[str, Any]
+
+CHW, HWC = (0, 1, 2), (1, 2, 0)
+"""Layouts: for each axis of a source tensor, the axis of the map that it runs along."""
+
+
+class Unsupported(InputError):
+    """Why one node cannot be imported. Reading goes on, so that all are named at once."""
+
+
+def require(condition: object, reason: str) -> None:
+    if not condition:
+        raise Unsupported(reason)
+
+
+def map_shape(dims: Dims, layout: Dims) -> Shape:
+    """The map for one case of a source tensor: a vector, a plane, or three axes in `layout`."""
+    if len(dims) == 3:
+        return dims[layout.index(0)], dims[layout.index(1)], dims[layout.index(2)]
+    return (1, dims[0], dims[1]) if len(dims) == 2 else (prod(dims), 1, 1)
+
+
+def positions(shape: Shape, layout: Dims = CHW) -> Array:
+    """Where in the flat map each element of a tensor in `layout` is."""
+    return np.arange(prod(shape)).reshape(shape).transpose(layout)
+
+
+@dataclass(eq=False)
+class Draft:
+    """A layer, or the network's input. Later nodes of the source may still be folded into it."""
+
+    kind: str
+    """The stem of its name."""
+    table: Table
+    """Its keys in the network file."""
+    inputs: tuple["Draft", ...]
+    shape: Shape
+    tensor: str
+    """The source tensor that holds the same values as its output."""
+    index: Array
+    """That tensor's `positions`."""
+    arrays: dict[str, Array] = field(default_factory=dict)
+    """Its weights, bias or table."""
+    low: float = -inf
+    high: float = inf
+    """What its activation clips to: real values in a float model, stored ones otherwise."""
+
+    @property
+    def clips(self) -> bool:
+        return (self.low, self.high) != (-inf, inf)
+
+    def stays_above(self, zero: int) -> bool:
+        """Whether no output can be below `zero`, going by activations and not by any data."""
+        seen, open_ = {self}, [self]
+        while open_:
+            draft = open_.pop()
+            if draft.low >= zero or draft.kind == "sigmoid":
+                continue
+            if draft.kind not in ("pool", "pad", "add", "clip", "tanh") or draft.high < zero:
+                return False
+            open_ += set(draft.inputs) - seen
+            seen.update(draft.inputs)
+        return True
+
+    def to_source(self, maps: Array) -> Array:
+        return maps.reshape(len(maps), -1).take(self.index, axis=1)
+
+    def from_source(self, values: Array) -> Array:
+        maps = np.empty((len(values), self.index.size), values.dtype)
+        maps[:, self.index.ravel()] = values.reshape(len(values), -1)
+        return maps.reshape(-1, *self.shape)
+
+
+@dataclass(frozen=True, eq=False)
+class View:
+    """One case of a source tensor. Reshapes and transposes change only this, never a layer."""
+
+    draft: Draft
+    index: Array
+    is_shared: bool = False
+    """Whether other nodes read these values too, so that nothing may be folded into them."""
+
+    def lies_as(self, layout: Dims) -> bool:
+        return np.array_equal(self.index, positions(self.draft.shape, layout))
+
+    def per_channel(self, constant: Array) -> Array:
+        """A constant that is broadcast over the tensor, as one value for each channel."""
+        try:
+            spread = np.broadcast_to(constant, (1, *self.index.shape))
+        except ValueError:
+            raise Unsupported(f"its constant, {list(constant.shape)}, widens the map") from None
+        rows: Array = np.empty(self.index.size)
+        rows[self.index.ravel()] = spread.ravel()
+        rows = rows.reshape(self.draft.shape[0], -1)
+        require(np.isfinite(rows).all(), "its constants are not all finite")
+        require((rows == rows[:, :1]).all(), "its constant varies within a channel")
+        return rows[:, 0].copy()

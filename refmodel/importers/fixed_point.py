@@ -1,0 +1,151 @@
+"""Giving the drafts of a float model their number types, and rounding their weights."""
+
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field
+from math import ceil, frexp, log, log2
+
+import numpy as np
+
+from refmodel import limits
+from refmodel.fixed import Array, NumberType
+from refmodel.importers.calibration import Spread, weight_type
+from refmodel.importers.drafts import Draft
+from refmodel.layers.tensors import quantise
+
+_BIAS_WIDTHS = (16, 32, limits.STORED_BITS)
+_WHOLE_INDEX_BITS = 10  # an input up to this wide is its own table index
+_WIDEST_INDEX = 16
+_SIGMOID_STRETCH = 1  # sigmoid(x) = (1 + tanh(x / 2)) / 2, so it needs one more integer bit
+
+
+@dataclass(frozen=True)
+class FixedPoint:
+    """Takes the drafts in order, and changes them in place."""
+
+    spreads: Mapping[Draft, Spread]
+    weight_bits: int
+    activation_bits: int
+    foldable: Collection[str]
+    """The kinds of per-channel layer that may be folded into the layers that read them."""
+    types: dict[Draft, NumberType] = field(default_factory=dict)
+    _affines: dict[Draft, tuple[Array, Array]] = field(default_factory=dict)
+    """The real gain and offset of each per-channel layer."""
+
+    def convert(self, draft: Draft) -> None:
+        type = self.types[draft] = self._output_type(draft)
+        if not _keeps_type(draft) or draft.kind == "pad":
+            draft.table["output"] = {"type": str(type)}
+        if draft.low == 0:
+            draft.table["activation"] = "relu"
+        ends = [_stored(end, type) for end in (draft.low, draft.high)]
+        if ends[0] > type.range.low or ends[1] < type.range.high:
+            draft.table["output"]["clamp"] = ends
+        if step := _STEPS.get(draft.kind):
+            step(self, draft)
+
+    def _output_type(self, draft: Draft) -> NumberType:
+        if _keeps_type(draft):
+            return self.types[draft.inputs[0]]
+        return self.spreads[draft].best_type(not draft.stays_above(0), self.activation_bits)
+
+    def _mac(self, draft: Draft) -> None:
+        self._absorb(draft)
+        source, reals = draft.inputs[0], draft.arrays["weights"]
+        type = weight_type(reals, self.weight_bits)
+        weights = quantise(reals, type.fraction).clip(*type.range).astype(type.dtype)
+        draft.arrays["weights"], draft.table["weights"] = weights, {"type": str(type)}
+        if "bias" not in draft.arrays:
+            return
+        # Rounded weights shift each output's mean. The bias makes up for that.
+        lost = reals - np.ldexp(weights.astype(np.float64), -type.fraction)
+        bias = draft.arrays["bias"] + _sums(lost, _spread_over(draft, self.spreads[source].mean))
+        type = _bias_type(bias, self.types[source].fraction + type.fraction)
+        draft.arrays["bias"] = quantise(bias, type.fraction).astype(type.dtype)
+        draft.table["bias"] = {"type": str(type)}
+
+    def _absorb(self, draft: Draft) -> None:
+        """Folds a gain and an offset in front of a layer into it, if its borders stay right."""
+        front = draft.inputs[0]
+        if front.kind not in self.foldable or front.clips or draft.kind not in ("conv", "fc"):
+            return
+        gain, offset = self._affines[front]
+        if any(draft.table.get("padding", ())) and "pad_mode" not in draft.table and offset.any():
+            value = self._pad_value(front)
+            if value is None:
+                return
+            draft.table["pad_value"] = value
+        weights = draft.arrays["weights"]
+        gain, offset = (np.broadcast_to(v[:, None, None], front.shape) for v in (gain, offset))
+        if offset.any():
+            added = _sums(weights, _spread_over(draft, offset))
+            draft.arrays["bias"] = draft.arrays.get("bias", 0) + added
+        draft.arrays["weights"] = weights * _spread_over(draft, gain)
+        draft.inputs = front.inputs
+
+    def _pad_value(self, front: Draft) -> int | None:
+        """The stored input that `front` turns into zero in every channel, if there is one.
+
+        It may miss by as much as `front` would lose in rounding, were it kept as a layer.
+        """
+        (gain, offset), type = self._affines[front], self.types[front.inputs[0]]
+        if not gain.all():
+            return None
+        value = _stored(float(np.mean(-offset / gain)), type)
+        miss = abs(gain * value * 2.0**-type.fraction + offset).max()
+        return value if miss <= 2.0 ** -(self.types[front].fraction + 1) else None
+
+    def _affine(self, draft: Draft) -> None:
+        self._affines[draft] = draft.arrays["weights"].ravel(), draft.arrays["bias"]
+        self._mac(draft)
+
+    def _lookup(self, draft: Draft) -> None:
+        """The index reaches as far as the function still moves, in steps that the output shows."""
+        source, output = self.types[draft.inputs[0]], self.types[draft]
+        if source.bits <= _WHOLE_INDEX_BITS:
+            return
+        flat_from = log(2) * (max(output.fraction, 0) + 2) / 2
+        whole = ceil(log2(flat_from)) + (draft.kind == "sigmoid") * _SIGMOID_STRETCH
+        whole = min(whole, source.bits - source.signed - source.fraction) + source.signed
+        bits = min(whole + min(source.fraction, output.fraction + 1), _WIDEST_INDEX)
+        bits = max(bits, 2)
+        draft.table["index"] = {"type": str(NumberType(source.signed, bits, bits - whole))}
+
+
+_STEPS: dict[str, Callable[[FixedPoint, Draft], None]] = {
+    "conv": FixedPoint._mac,
+    "fc": FixedPoint._mac,
+    "bn": FixedPoint._affine,
+    "norm": FixedPoint._affine,
+    "tanh": FixedPoint._lookup,
+    "sigmoid": FixedPoint._lookup,
+}
+
+
+def _keeps_type(draft: Draft) -> bool:
+    """Whether it only moves values."""
+    return not draft.clips and (draft.kind == "pad" or draft.table.get("mode") == "max")
+
+
+def _stored(real: float, type: NumberType) -> int:
+    low, high = (end * 2.0**-type.fraction for end in type.range)
+    return int(quantise(np.array([min(max(real, low), high)]), type.fraction)[0])
+
+
+def _spread_over(draft: Draft, source: Array) -> Array:
+    """A map of the layer's input, as the value that each weight meets on average."""
+    if draft.kind == "fc":
+        return source.reshape(1, -1, 1, 1)
+    groups, filters = draft.table["groups"], draft.table["filters"]
+    by_group: Array = source.mean(axis=(1, 2)).reshape(groups, -1, 1, 1)
+    return by_group.repeat(filters // groups, axis=0)
+
+
+def _sums(weights: Array, inputs: Array) -> Array:
+    return np.asarray((weights * inputs).sum(axis=(1, 2, 3)))
+
+
+def _bias_type(bias: Array, fraction: int) -> NumberType:
+    """In the products' steps, unless even the widest type is too narrow for that."""
+    whole = frexp(float(abs(bias).max()))[1] + 2  # with the sign, and a bit for rounding up
+    bits = next((n for n in _BIAS_WIDTHS if whole + fraction <= n), _BIAS_WIDTHS[-1])
+    return NumberType(True, bits, min(fraction, bits - whole))

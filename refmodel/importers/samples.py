@@ -1,0 +1,62 @@
+"""The data on which an import is calibrated and checked."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from refmodel.errors import InputError, located
+from refmodel.fixed import Array
+from refmodel.importers.drafts import Shape
+from refmodel.network import Network
+from refmodel.network.graph import InputFields
+from refmodel.stimulus import files
+from refmodel.stimulus.generated import Generated
+
+_USUAL_CASES = 32
+
+
+class Raw(NamedTuple):
+    """A batch as a file has it."""
+
+    path: Path
+    values: Array
+    are_pixels: bool
+
+    def stored(self, fields: InputFields) -> Array:
+        with located(self.path):
+            return files.stored(self.values, fields, self.are_pixels)
+
+    def fitted(self, shape: Shape, fit: str) -> Array:
+        with located(self.path):
+            if not np.isfinite(self.values).all():
+                raise InputError("it holds NaN or infinity; remove those cases")
+            return files.fitted(self.values, shape, fit)
+
+
+def from_files(paths: Sequence[Path], shape: Shape, size: int, cases: int | None) -> Iterator[Raw]:
+    """Up to `cases` cases, in batches of up to `size`."""
+    for path in files.listed(paths):
+        try:
+            format = files.format_of(path, None)
+        except InputError:
+            format = None
+        if format not in ("idx", "npy", "image"):
+            raise InputError(f"{path} is not IDX, .npy or a picture; save the data as one of them")
+        file = files.open_array(path, format, shape)
+        count = file.count if cases is None else min(file.count, cases)
+        yield from (Raw(path, x, file.are_pixels) for x in file.read(range(count), size))
+        if cases is not None and not (cases := cases - count):
+            return
+
+
+def generated(network: Network, cases: int | None) -> Iterator[Array]:
+    """Flat inputs at the extremes, then mixes of extremes, then random values."""
+    spec, count = network.specs["input"], cases or _USUAL_CASES
+    levels = [*spec.type.range, spec.zero_point][:count]
+    yield np.array([np.full(spec.shape, level, spec.type.dtype) for level in levels])
+    rest = count - len(levels)
+    for kind, share in (("corners", rest // 2), ("random", rest - rest // 2)):
+        for batch in Generated(network, kind, 0).batches(range(share), network.batch_cases):
+            yield batch.make()["input"]
