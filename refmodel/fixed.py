@@ -139,6 +139,11 @@ class Rounding(StrEnum):
     HALF_EVEN = "half_even"
     TO_ODD = "to_odd"
 
+    @property
+    def is_blind(self) -> bool:
+        """Whether it looks only at the dropped bits, and not at the sign or the last kept bit."""
+        return self in (Rounding.FLOOR, Rounding.CEIL, Rounding.HALF_UP, Rounding.HALF_DOWN)
+
     @classmethod
     def parse(cls, text: str) -> "Rounding":
         name = "half_up" if text == "Nearest" else _plain(text)  # MATLAB's, as MATLAB spells it

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from refmodel.errors import CheckError
-from refmodel.fixed import Array, Cast, Overflow, Rounding
+from refmodel.fixed import Array, Cast, NumberType, Overflow, Rounding
+from refmodel.ranges import carrier
 
 FLOOR, CEIL, TOWARD_ZERO, AWAY_FROM_ZERO, HALF_UP = range(5)
 HALF_DOWN, HALF_AWAY, HALF_TOWARD_ZERO, HALF_EVEN, TO_ODD = range(5, 10)
@@ -106,6 +107,12 @@ def overflow_rule(cast: Cast | None, dtype: np.dtype[Any], what: str) -> Callabl
         return partial(_require_in_range, cast, what)
     low, high, mode = (*(constant(end, dtype) for end in cast.range), overflow_code(cast))
     return lambda values: limit(values, low, high, mode)
+
+
+def wrap(values: Array, type: NumberType) -> Array:
+    """The low bits of each value, read as `type`."""
+    dtype = carrier(max(int(values.max()), -int(values.min())) + (1 << type.bits))
+    return overflow_rule(Cast(type, overflow=Overflow.WRAP), dtype, "")(values.astype(dtype))
 
 
 def _require_in_range(cast: Cast, what: str, values: Array) -> Array:

@@ -1,21 +1,13 @@
 """Reading windows out of feature maps."""
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from refmodel.fixed import Array
 from refmodel.shapes import Window
-
-
-class Positions(NamedTuple):
-    """Some windows of a batch: one case, output row and output column for each."""
-
-    case: Array
-    row: Array
-    column: Array
 
 
 def cells(x: Array, window: Window, pad: float | None, dtype: np.dtype[Any]) -> Array:
@@ -38,18 +30,6 @@ def cells(x: Array, window: Window, pad: float | None, dtype: np.dtype[Any]) -> 
         (channel, row * tall, column * wide, case, row * down, column * across),
         writeable=False,
     )
-
-
-def cells_at(x: Array, window: Window, pad: int | None, at: Positions) -> Array:
-    """[channel, i, j, position, 1, 1] for just these windows."""
-    rows = window.rows.reads()[at.row].T[:, None]
-    columns = window.columns.reads()[at.column].T[None]
-    near_rows = np.minimum(np.maximum(rows, 0), x.shape[2] - 1)
-    near_columns = np.minimum(np.maximum(columns, 0), x.shape[3] - 1)
-    found: Array = x.swapaxes(0, 1)[:, at.case, near_rows, near_columns]
-    if pad is not None:
-        found[:, (rows != near_rows) | (columns != near_columns)] = pad
-    return found[..., None, None]
 
 
 def tiles(shape: tuple[int, ...], windows: int) -> Iterator[tuple[slice, slice]]:

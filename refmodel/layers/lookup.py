@@ -1,6 +1,7 @@
 """op = "lookup"."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Annotated, Literal
 
@@ -11,7 +12,7 @@ from refmodel import exact, limits, primitives
 from refmodel.engine import Plan
 from refmodel.errors import InputError, located
 from refmodel.exact import Read, Step
-from refmodel.fixed import Array, Cast, MapSpec, NumberType, Range
+from refmodel.fixed import Array, Cast, MapSpec, NumberType, Range, Rounding
 from refmodel.layers import functions
 from refmodel.layers.base import Layer, LayerFields
 from refmodel.layers.schema import AnyCase, CastFields, require_stored
@@ -71,16 +72,26 @@ class Lookup(Layer[LookupFields]):
         if f.table:
             with located("table"):
                 return f.table.tensor(("index",), (size,), self.origin, f"{self.name}.table", type)
-        low = self.index.type.range.low
-        points = (np.arange(size) - low) % size + low
-        points = points.astype(object) - (self.source.zero_point - self.subtracted)
-        values = functions.quarters(
-            str(f.function), points, self.index.type.fraction, type.fraction
-        )
-        stage = Rescale((f.output or EntryFields()).cast(type), zero_point=self.output.zero_point)
+        return Tensor(self.entries((f.output or EntryFields()).rounding), type, ("index",))
+
+    def entries(self, rounding: Rounding) -> Array:
+        """The function's table, rounded in this way."""
+        type, values = self.output.type, self._true_values.reshape(1, 1, 1, -1)
+        cast = replace((self.fields.output or EntryFields()).cast(type), rounding=rounding)
         found = NumberType(True, max(type.fraction, 0) + QUARTERS + 2, type.fraction + QUARTERS)
-        entries = Plan((stage,), [MapSpec((1, 1, size), found)])(values.reshape(1, 1, 1, size))
-        return Tensor(entries.ravel().astype(type.dtype), type, ("index",))
+        plan = Plan(
+            (Rescale(cast, zero_point=self.output.zero_point),), [MapSpec((1, 1, 1), found)]
+        )
+        return plan(values).ravel().astype(type.dtype)
+
+    @cached_property
+    def _true_values(self) -> Array:
+        """The function at each address, in QUARTERS of an output step."""
+        low, size = self.index.type.range.low, 1 << self.index.type.bits
+        points = ((np.arange(size) - low) % size + low).astype(object)
+        points -= self.source.zero_point - self.subtracted
+        fractions = self.index.type.fraction, self.output.type.fraction
+        return functions.quarters(str(self.fields.function), points, *fractions)
 
     @property
     def tensors(self) -> dict[str, Tensor]:

@@ -86,7 +86,9 @@ class Pool(Layer[PoolFields]):
             ranges.after(self._reduce, [Bounds.of(source)]),
             source.shape[0],
             subtract=source.zero_point if f.mode == "max" else 0,
-            divisor=self._counts if f.mode == "avg" and not f.float_scales else None,
+            divisor=self.counts(f.count_padding)
+            if f.mode == "avg" and not f.float_scales
+            else None,
             keeps=None if f.mode == "sum" else source,
         )
         if f.sum_of == "stored":
@@ -152,12 +154,11 @@ class Pool(Layer[PoolFields]):
         mean = float32(float32(float32(total / len(cells)) / output_scale) + self.output.zero_point)
         return (yield from self.stage.steps(mean, 0, 0))
 
-    @cached_property
-    def _counts(self) -> Array:
+    def counts(self, with_padding: bool) -> Array:
         """What each window is divided by."""
         counts = []
         for slide in (self.window.rows, self.window.columns):
-            before, after = (slide.before, slide.after) if self.fields.count_padding else (0, 0)
+            before, after = (slide.before, slide.after) if with_padding else (0, 0)
             reads = slide.reads()
             counts.append(((reads >= -before) & (reads < slide.size + after)).sum(axis=1))
         return np.outer(counts[0], counts[1])
@@ -169,7 +170,9 @@ class Pool(Layer[PoolFields]):
             return WindowMax(source, self.window)
         if f.float_scales:
             zero_point = float_zero_point(f.output, self.sources)
-            return FloatAverage(source, self.window, self._counts, f.float_scales, zero_point)
+            return FloatAverage(
+                source, self.window, self.counts(f.count_padding), f.float_scales, zero_point
+            )
         if f.sum_of == "stored":
             if f.count_padding and source.zero_point:
                 raise InputError('sum_of = "stored" counts no padding; drop count_padding')

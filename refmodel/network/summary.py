@@ -4,14 +4,11 @@ from math import prod
 from typing import Any
 
 from refmodel import ranges
-from refmodel.fixed import Cast, Overflow, Rounding
+from refmodel.fixed import Cast, Overflow
 from refmodel.layers.base import Layer
 from refmodel.network.graph import Network
 from refmodel.primitives import Rescale, WindowMac
 from refmodel.ranges import MacBounds
-
-# These move with their input by whole steps, so it does not matter what the accumulator held.
-BLIND_ROUNDINGS = (Rounding.FLOOR, Rounding.CEIL, Rounding.HALF_UP, Rounding.HALF_DOWN)
 
 
 def show(network: Network) -> dict[str, Any]:
@@ -98,7 +95,7 @@ def _order_matters(op: WindowMac, bounds: MacBounds) -> tuple[bool, str]:
         return False, "the sum is exact"
     if sum(size > 1 for size in op.taps.shape) == 0:
         return False, "there is one term"
-    if op.fraction < op.term_fraction and cast.rounding not in BLIND_ROUNDINGS:
+    if op.fraction < op.term_fraction and not cast.rounding.is_blind:
         return True, f"each step rounds {cast.rounding}"
     if not bounds.overflows:
         return False, "it cannot overflow"

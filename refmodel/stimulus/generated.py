@@ -34,7 +34,7 @@ class Generated:
     def _corners(self) -> list[Maps]:
         if self.kind not in ("mixed", "corners"):
             return []
-        from refmodel.stimulus.directed import directed_cases
+        from refmodel.stimulus.directed import directed_cases  # the other kinds need no faults
 
         return directed_cases(self.network, self.seed)
 
@@ -71,7 +71,8 @@ class Generated:
             start = min(max(spec.zero_point, values.low), values.high) - values.low + case
             steps: Array = np.arange(spec.size).astype(object if spec.type.bits > 32 else np.int64)
             span = values.high - values.low + 1
-            return ((steps + start % span) % span + values.low).reshape(spec.shape)
+            steps = (steps + start % span) % span + values.low
+            return np.reshape(steps, spec.shape)
         if self.kind == "impulse":
             return self._impulse(name, case, key)
         if self.kind == "corners":

@@ -1,0 +1,66 @@
+from collections import Counter
+from itertools import groupby
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from refmodel.cli import options, output
+
+if TYPE_CHECKING:
+    from refmodel.faults.qualification import Qualification, Record
+
+_SHOWN_OF_A_KIND = 3
+
+
+@click.command("qualify", epilog="Example: refmodel qualify vectors/lenet5-conv1")
+@options.vector_set
+@click.option("--all", "everything", is_flag=True, help="List every missed and equivalent fault.")
+@options.as_json
+def command(vectors: Path, everything: bool, as_json: bool) -> None:
+    """Which hardware faults a set would catch, and which it would miss."""
+    from refmodel.vectorset.qualify import qualify
+
+    result = qualify(vectors)
+    if as_json:
+        output.print_json(result.as_json())
+    else:
+        _print(result, everything)
+    raise SystemExit(1 if result.missed else 0)
+
+
+def _print(result: "Qualification", everything: bool) -> None:
+    lists = {"caught": result.caught, "missed": result.missed, "equivalent": result.equivalent}
+    counts = [Counter(record["fault"] for record in records) for records in lists.values()]
+    kinds = dict.fromkeys(kind for count in counts for kind in count)
+    output.print_table([("fault", *lists), *((k, *(count[k] for count in counts)) for k in kinds)])
+
+    click.echo("\nCoverage")
+    output.print_table(
+        [(p.layer, p.point, p.hits if p.reachable else "-", p.status) for p in result.coverage],
+        "  ",
+    )
+    _print_records("Equivalent: proved unable to change any output", result.equivalent, everything)
+    _print_records("Missed", result.missed, everything)
+    click.echo(
+        f"\nSeen at {', '.join(result.observed)}: {len(result.caught):,} faults caught, "
+        f"{len(result.missed):,} missed, {len(result.equivalent):,} equivalent."
+    )
+    if result.missed:
+        click.echo(
+            "Vectors for a single layer (--layer), with the default stimulus, catch the most."
+        )
+
+
+def _print_records(title: str, records: "list[Record]", everything: bool) -> None:
+    if records:
+        click.echo(f"\n{title}")
+    for _, group in groupby(records, key=lambda record: (record["layer"], record["fault"])):
+        members = list(group)
+        shown = members if everything else members[:_SHOWN_OF_A_KIND]
+        for record in shown:
+            click.echo(f"  {record['text']}: {record['reason']}")
+        if len(members) > len(shown):
+            click.echo(
+                f"    and {len(members) - len(shown):,} more of this kind (--all lists them)"
+            )

@@ -1,0 +1,94 @@
+"""Faults that leave values right but put them in the wrong place: layout, lane order, latency."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from itertools import permutations
+from typing import Any
+
+import numpy as np
+
+from refmodel.faults.fault import record
+from refmodel.fixed import Array
+from refmodel.memory import Storage
+from refmodel.order import MAP_AXES, Order, Term
+
+_WEIGHT_ORDERS = ("ohwi", "hwio", "iohw", "hwoi", "ihwo")
+
+
+@dataclass(frozen=True, eq=False)
+class Arrangement:
+    """Where the elements of a tensor are among a file's slots."""
+
+    kind: str | None  # None: as they should be
+    words: str
+    option: str  # of `compare`, under which such a dump is read rightly
+    positions: Array  # each element's slot within its case
+    stride: int  # slots from one case to the next
+    delay: int = 0  # slots by which everything is late
+    by_case: bool = False  # what is delayed past the end of a case is lost
+
+    @classmethod
+    def of(cls, storage: Storage) -> "Arrangement":
+        return cls(None, "", "", storage.order.positions, storage.depth * storage.lanes)
+
+    def record(self, layer: str) -> dict[str, Any]:
+        assert self.kind
+        return record(self.kind, layer, f"{{}}'s output is {self.words}", [])
+
+    def spread(self, values: Array) -> Array:
+        """Cases as [case, slot]."""
+        slots = np.zeros((len(values), self.stride), values.dtype)
+        slots[:, self.positions] = values
+        return slots
+
+
+def rearrangements(storage: Storage, *others: Order) -> Iterator[Arrangement]:
+    """The usual other layouts, and the other lane order. Each moves some element."""
+    order, lanes = storage.order, storage.lanes
+    if order.axes == MAP_AXES:
+        hwc = ("height", "width", "channel")
+        orders = [
+            Order(tuple(map(Term, axes)), MAP_AXES, order.shape)
+            for axes in (hwc, *permutations(MAP_AXES))
+        ]
+    else:
+        orders = [Order.parse(name, order.axes, order.shape) for name in ("oihw", *_WEIGHT_ORDERS)]
+    seen = [order.positions]
+    if lanes > 1:
+        other = "high" if storage.lane_order == "low" else "low"
+        swapped = order.positions + lanes - 1 - 2 * (order.positions % lanes)
+        words = f"with the lanes of each word in the other order ({other})"
+        yield Arrangement(
+            "lane_order", words, f"--lane-order {other}", swapped, storage.depth * lanes
+        )
+    for new in (*orders, *others):
+        if not any(np.array_equal(new.positions, positions) for positions in seen):
+            seen.append(new.positions)
+            words, stride = f"in the order {new}, not {order}", -(-new.slots // lanes) * lanes
+            yield Arrangement("layout", words, f"--layout {new}", new.positions, stride)
+
+
+def delayed(storage: Storage, slots: int, by_case: bool, stride: int | None = None) -> Arrangement:
+    lanes, usual = storage.lanes, Arrangement.of(storage)
+    count, unit = (abs(slots) // lanes, "word") if slots % lanes == 0 else (abs(slots), "lane")
+    words = f"{count:,} {unit}{'s' * (count > 1)} {'late' if slots > 0 else 'early'}"
+    words += " in each case" * by_case
+    option = f"--skip {count}" if slots > 0 and unit == "word" and not by_case else ""
+    return Arrangement(
+        "latency", words, option, usual.positions, stride or usual.stride, slots, by_case
+    )
+
+
+def misreadings(storage: Storage | None) -> Iterator[tuple[str, str, Callable[[Array], Array]]]:
+    """Ways for a design to misread a file: the kind, the words, and what it makes of some cases."""
+    if storage is None:
+        return
+    usual = Arrangement.of(storage)
+    for other in rearrangements(storage):
+        if other.stride <= usual.stride:
+            yield str(other.kind), other.words, partial(_misread, usual, other)
+
+
+def _misread(usual: Arrangement, believed: Arrangement, values: Array) -> Array:
+    return usual.spread(values).take(believed.positions, axis=1)

@@ -1,0 +1,166 @@
+"""A dump that differs from the model, and the few outputs of it that guesses are screened on."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from refmodel import seeded
+from refmodel.faults.arrangement import Arrangement, delayed, rearrangements
+from refmodel.fixed import Array, Range
+from refmodel.memory import Storage
+from refmodel.network import Maps, Network
+from refmodel.order import Order
+
+KNOWN, UNKNOWN, ABSENT = range(3)
+
+_FIRST_CASES = 3
+_WRONG_CASES = 4
+_NEAR_DELAYS = 8  # words
+_SIGNATURE = 12  # values that are looked for, to find a longer delay
+
+
+class Dump(Protocol):
+    length: int
+
+    def slots(self, start: int, count: int) -> tuple[Array, Array]:
+        """Values, and KNOWN, UNKNOWN or ABSENT for each. `start` may be anywhere."""
+
+
+class Seen(NamedTuple):
+    """What a dump holds for some outputs."""
+
+    values: Array
+    state: Array
+
+    def wrong(self, outputs: Array) -> Array:
+        """Where these outputs are not what the dump has. Nothing equals an unknown value."""
+        differs: Array = ((self.values != outputs) | (self.state == UNKNOWN)) & (
+            self.state != ABSENT
+        )
+        return differs
+
+    def distance(self, outputs: Array) -> Array:
+        gap: Array = abs(self.values.astype(np.float64) - outputs.astype(np.float64))
+        return np.where(self.state == KNOWN, gap, 0)
+
+
+@dataclass(frozen=True)
+class Mismatch:
+    network: Network
+    target: str
+    storage: Storage
+    """How the dump was read."""
+    dump: Dump
+    batches: Callable[[], Iterable[Maps]]
+    """The golden maps of the inputs, and of the layers up to the target."""
+    cases: int
+    wrong_cases: list[int]
+    """The first few that differ."""
+
+    def seen(self, way: Arrangement, first: int, count: int) -> Seen:
+        """Some cases of the dump, if it is arranged in this way."""
+        parts = self.dump.slots(first * way.stride + way.delay, count * way.stride)
+        values, state = (part.reshape(count, -1).take(way.positions, axis=1) for part in parts)
+        if way.by_case:
+            place = way.positions + way.delay
+            state[:, (place < 0) | (place >= way.stride)] = ABSENT
+        return Seen(values, state)
+
+
+class Evidence:
+    """Some whole cases, and the positions in them that have told guesses apart so far."""
+
+    def __init__(self, mismatch: Mismatch) -> None:
+        self._mismatch, self._cases = mismatch, dict[int, Maps]()
+        wanted = {*range(min(_FIRST_CASES, mismatch.cases)), *mismatch.wrong_cases[:_WRONG_CASES]}
+        first = 0
+        for maps in mismatch.batches():
+            count = len(maps[mismatch.target])
+            for case in wanted.intersection(range(first, first + count)):
+                self._keep(case, maps, case - first)
+            if (first := first + count) > max(wanted):
+                break
+        self.points: list[tuple[int, int]] = []
+        """A case and a position in it, the most telling first."""
+
+    def _keep(self, case: int, maps: Maps, at: int) -> None:
+        self._cases[case] = {name: values[at].copy() for name, values in maps.items()}
+
+    @property
+    def maps(self) -> Maps:
+        cases = [self._cases[case] for case in sorted(self._cases)]
+        return {name: np.stack([maps[name] for maps in cases]) for name in cases[0]}
+
+    def seen(self, way: Arrangement) -> Seen:
+        parts = [self._mismatch.seen(way, case, 1) for case in sorted(self._cases)]
+        return Seen(*map(np.concatenate, zip(*parts, strict=True)))
+
+    def choose_points(self, way: Arrangement, count: int) -> None:
+        """Mostly positions that are wrong, and some that are right."""
+        seen, cases = self.seen(way), sorted(self._cases)
+        wrong = (seen.wrong(self.maps[self._mismatch.target]) & (seen.state == KNOWN)).sum(axis=1)
+        anywhere = (seen.state == KNOWN).any(axis=1)
+        picks = []
+        for name, mask, share in (
+            ("wrong", wrong > 0, count - count // 3),
+            ("any", anywhere, count // 3),
+        ):
+            numbers = np.flatnonzero(mask)
+            order = seeded.integers(name, Range(0, 1 << 30), (min(len(numbers), 1 << 12),)).argsort(
+                kind="stable"
+            )
+            picks += numbers[order[:share] * max(len(numbers) >> 12, 1)].tolist()
+        size = wrong[0].size
+        self.points = [(cases[n // size], n % size) for n in dict.fromkeys(picks)]
+
+    def add(self, case: int, position: int, maps: Maps, at: int) -> None:
+        """A place where a guess that passed the screen went wrong."""
+        self._keep(case, maps, at)
+        self.points = list(dict.fromkeys([*self.points[:1], (case, position), *self.points[1:]]))
+
+    def numbers(self, count: int | None = None) -> Array:
+        """The first points, numbered as positions of `maps`."""
+        _, rows, columns = self._mismatch.storage.order.shape
+        cases = sorted(self._cases)
+        return np.unique(
+            [cases.index(case) * rows * columns + at for case, at in self.points[:count]]
+        )
+
+    def arrangements(self, loop_order: list[Order]) -> Iterator[Arrangement]:
+        """Other ways in which the dump might be arranged."""
+        mismatch, storage = self._mismatch, self._mismatch.storage
+        usual, length = Arrangement.of(storage), mismatch.dump.length
+        for way in rearrangements(storage, *loop_order):
+            if way.stride == usual.stride or way.stride * mismatch.cases == length:
+                yield way
+        extra, lanes, row = (
+            length - usual.stride * mismatch.cases,
+            storage.lanes,
+            storage.order.extents[-1],
+        )
+        near = [*range(lanes, _NEAR_DELAYS * lanes + 1, lanes), 1, row, row + 1]
+        delays = [extra, *self._found_delays(usual), *(sign * n for n in near for sign in (1, -1))]
+        for slots in dict.fromkeys(delays):
+            if slots and -usual.stride * mismatch.cases < 2 * slots < 2 * length - usual.stride:
+                yield delayed(storage, slots, by_case=False)
+                if mismatch.cases > 1 and 2 * abs(slots) < usual.stride:
+                    yield delayed(storage, slots, by_case=True)
+        each, uneven = divmod(extra, mismatch.cases)
+        if each and not uneven and mismatch.cases > 1 and 2 * each > -usual.stride:
+            yield delayed(storage, each, by_case=True, stride=usual.stride + each)
+
+    def _found_delays(self, usual: Arrangement) -> Iterator[int]:
+        """Look in the dump for a lively stretch from the second half of the first case."""
+        golden = usual.spread(self._cases[0][self._mismatch.target][None])[0]
+        size = min(_SIGNATURE, len(golden) // 2)
+        if size < 4:
+            return
+        half = np.lib.stride_tricks.sliding_window_view(golden, size)[len(golden) // 2 :][:4096]
+        start = len(golden) // 2 + int((np.diff(half) != 0).sum(axis=1).argmax())
+        values, _ = self._mismatch.dump.slots(0, 2 * len(golden) + (1 << 16))
+        places = np.arange(len(values) - size)
+        for n in range(size):
+            places = places[values[places + n] == golden[start + n]]
+        yield from (places[:2] - start).tolist()

@@ -1,0 +1,217 @@
+"""Faults in which input values a window reads."""
+
+from collections.abc import Iterator
+from functools import partial
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from refmodel.faults.arrangement import misreadings
+from refmodel.faults.datapath import PADDING, Address, Datapath, Positions, address
+from refmodel.faults.fault import Fault, Subject
+from refmodel.faults.in_back import Edit
+from refmodel.fixed import Array
+
+_WINDOWED = ("conv", "pool")
+
+
+def _feed(**changes: Any) -> Edit:
+    return lambda path: path.with_feed(**changes)
+
+
+def dropped_taps(subject: Subject) -> Iterator[Fault]:
+    nest, source = subject.layer.nest, subject.layer.source
+    if nest is None or prod(nest.shape[3:]) == 1:
+        return
+    channels, rows, columns = shape = nest.shape[3:]
+    cells = (
+        source.shape[0],
+        *(reads.shape[1] for reads in (subject.model.feed.rows, subject.model.feed.columns)),
+    )
+    every = slice(None)
+    choices: list[tuple[str, tuple[int | slice, ...]]] = []
+    if subject.op == "dense":
+        choices += [(f"input {c}", (c,)) for c in range(channels)]
+    else:
+        kernel = [(f"kernel row {i}, column {j}", i, j) for i, j in np.ndindex(rows, columns)]
+        choices += [(name, (every, i, j)) for name, i, j in kernel if len(kernel) > 1]
+        if min(rows, columns) > 1:
+            choices += [(f"kernel row {i}", (every, i)) for i in range(rows)]
+            choices += [(f"kernel column {j}", (every, every, j)) for j in range(columns)]
+        if channels > 1:
+            choices += [(f"input channel {c}", (c,)) for c in range(channels)]
+        if channels > 2:
+            choices.append(("every input channel but the last", (slice(-1),)))
+            choices.append(("every input channel but the first", (slice(1, None),)))
+        if channels > 1 and len(kernel) > 1:
+            choices += [
+                (f"channel {c}, {n}", (c, i, j)) for c in range(channels) for n, i, j in kernel
+            ]
+    for name, where in choices:
+        yield Fault(
+            "tap_dropped", f"{{}} leaves out {name}", partial(_dropping, shape, where, cells)
+        )
+
+
+def _dropping(
+    taps: tuple[int, ...], where: tuple[int | slice, ...], cells: tuple[int, ...], path: Datapath
+) -> Datapath:
+    by_group = np.zeros((prod(cells) // prod(taps), *taps), bool)
+    by_group[(slice(None), *where)] = True
+    return path.with_feed(dropped=by_group.reshape(cells))
+
+
+def paddings(subject: Subject) -> Iterator[Fault]:
+    feed, source, fields = subject.model.feed, subject.layer.source, subject.layer.fields
+    size = rows, columns = source.shape[1:]
+    inside = partial(address, size, False)
+    reaches_out = [
+        reads.min() < 0 or reads.max() >= n
+        for reads, n in ((feed.rows, rows), (feed.columns, columns))
+    ]
+    if subject.op not in _WINDOWED or not any(reaches_out):
+        return
+    is_conv = subject.op == "conv"
+    is_edge = is_conv and fields.pad_mode == "edge"
+    ours = (
+        "the nearest value"
+        if is_edge
+        else "the zero point"
+        if feed.pad == source.zero_point
+        else str(feed.pad)
+    )
+    ours = ours if is_conv or fields.mode != "max" else "a value that never wins"
+    for value in dict.fromkeys((0, source.zero_point)):
+        if is_edge or value != feed.pad:
+            text = f"{{}} pads with {value}, not {ours}"
+            yield Fault(
+                "padding", text, _feed(pad=value, address=inside), (f"pad_value={value}",) * is_conv
+            )
+    if not is_edge:
+        text = "{} repeats the edge in place of padding"
+        yield Fault(
+            "padding",
+            text,
+            _feed(address=partial(address, size, True)),
+            ("pad_mode=edge",) * is_conv,
+        )
+
+    def circular(row: Array, column: Array) -> Array:
+        return inside(row % rows, column % columns)
+
+    def runs_on(row: Array, column: Array) -> Array:
+        place = row * columns + column
+        return np.where((place >= 0) & (place < rows * columns), place, PADDING)
+
+    def runs_on_in_rows(row: Array, column: Array) -> Array:
+        return np.where((row >= 0) & (row < rows), runs_on(row, column), PADDING)
+
+    yield Fault(
+        "padding", "{} reads the opposite edge in place of padding", _feed(address=circular)
+    )
+    if reaches_out[1] and rows > 1:
+        text = "{} reads the neighbouring row in place of the padding at the sides"
+        yield Fault("padding", text, _feed(address=runs_on_in_rows))
+        yield Fault(
+            "padding", f"{text}, even from outside the map", _feed(address=runs_on), graded=False
+        )
+    top, left = -int(feed.rows.min()), -int(feed.columns.min())
+    if max(top, left) > 1:
+        text = "{} pads only below and to the right"
+        yield Fault("padding", text, _feed(rows=feed.rows + top, columns=feed.columns + left))
+
+
+def offsets(subject: Subject) -> Iterator[Fault]:
+    feed, (_, rows, columns) = subject.model.feed, subject.layer.source.shape
+    if subject.layer.nest and subject.layer.source.size > 1:
+        for step, word in ((1, "next"), (-1, "previous")):
+            text = f"{{}} reads each input from the {word} address"
+            yield Fault("window_offset", text, _feed(rearrange=partial(_rolled, step)))
+    if subject.op not in _WINDOWED:
+        return
+    steps = [(0, 1), (0, -1), (1, 0), (-1, 0), (1, 1), (-1, -1), (1, -1), (-1, 1)]
+    steps += [(2 * down, 2 * right) for down, right in steps[:6]]
+    for down, right in steps:
+        if abs(down) >= rows or abs(right) >= columns:
+            continue
+        moves = [f"{abs(down)} {'down' if down > 0 else 'up'}"] * bool(down)
+        moves += [f"{abs(right)} to the {'right' if right > 0 else 'left'}"] * bool(right)
+        text, graded = f"{{}}'s window is {' and '.join(moves)}", max(abs(down), abs(right)) == 1
+        moved = {"rows": feed.rows + down, "columns": feed.columns + right}
+        yield Fault(
+            "window_offset", text, _feed(**moved), _moved_padding(subject, down, right), graded
+        )
+        for words, outside in _beyond_the_edge(rows, columns):
+            yield Fault(
+                "window_offset", f"{text}, {words}", _feed(**moved, address=outside), graded=False
+            )
+        shifted = partial(_shifted, down, right, feed.address)
+        if (feed.places(Positions.everywhere(1, *feed.outputs)) == PADDING).any():
+            yield Fault(
+                "window_offset",
+                f"{text}, but not its padding",
+                _feed(address=shifted),
+                graded=False,
+            )
+
+    axes = (feed.rows, feed.columns)
+    unit_stride = [np.arange(len(reads))[:, None] + reads[0] for reads in axes]
+    undilated = [reads[:, :1] + np.arange(reads.shape[1]) for reads in axes]
+    for name, (new_rows, new_columns) in (("stride", unit_stride), ("dilation", undilated)):
+        if (new_rows != feed.rows).any() or (new_columns != feed.columns).any():
+            yield Fault(
+                "window_offset",
+                f"{{}} ignores its {name}",
+                _feed(rows=new_rows, columns=new_columns),
+            )
+
+
+def _moved_padding(subject: Subject, down: int, right: int) -> tuple[str, ...]:
+    """Padding that is moved from one side to the other moves a convolution's window."""
+    if subject.op != "conv":
+        return ()
+    sides: list[int] = np.add(
+        subject.model.mac.window.padding, (-down, -right, down, right)
+    ).tolist()
+    return (f"padding={sides}".replace(" ", ""),) * (min(sides) >= 0)
+
+
+def _beyond_the_edge(rows: int, columns: int) -> list[tuple[str, Address]]:
+    return [
+        ("and wraps round the map", lambda row, column: row % rows * columns + column % columns),
+        ("and stops at the edge", partial(address, (rows, columns), True)),
+        (
+            "and runs on into the next row",
+            lambda row, column: (row * columns + column) % (rows * columns),
+        ),
+    ]
+
+
+def _shifted(down: int, right: int, usual: Address, rows: Array, columns: Array) -> Array:
+    return np.where(usual(rows, columns) == PADDING, PADDING, usual(rows + down, columns + right))
+
+
+def _rolled(step: int, x: Array) -> Array:
+    return np.roll(x.reshape(len(x), -1), -step, axis=1).reshape(x.shape)
+
+
+def channels(subject: Subject) -> Iterator[Fault]:
+    if subject.op == "pool" and subject.layer.source.shape[0] > 1:
+        text = "{} pools input channel 0 for every output channel"
+        yield Fault(
+            "pool_channel", text, _feed(rearrange=lambda x: np.broadcast_to(x[:, :1], x.shape))
+        )
+        for step, word in ((1, "next"), (-1, "previous")):
+            roll = partial(np.roll, shift=-step, axis=1)
+            yield Fault(
+                "pool_channel",
+                f"{{}} pools the {word} channel",
+                _feed(rearrange=roll),
+                graded=False,
+            )
+    for kind, words, read in misreadings(subject.files.get("input")):
+        yield Fault(kind, f"{{}} reads its input {words}", _feed(rearrange=read))
+
+
+FAMILIES = (dropped_taps, paddings, offsets, channels)

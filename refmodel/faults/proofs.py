@@ -1,0 +1,334 @@
+"""Proving that a fault cannot change any output, for any input of the layer's type.
+
+Where there is no proof, what stood in its way tells the directed stimulus where to aim.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from math import gcd, prod
+
+import numpy as np
+
+from refmodel import exact
+from refmodel.faults.curves import Curve, Lattice, Search, one_channel, simplified
+from refmodel.faults.datapath import PADDING, Back, Datapath, Positions
+from refmodel.faults.fault import Planted, Subject
+from refmodel.faults.same_sums import Sum, relation
+from refmodel.fixed import Array, Range, Rounding
+from refmodel.primitives import Permute, WindowMac, WindowMax
+from refmodel.ranges import Bounds
+
+_MOST_INPUTS = 1 << 16  # combinations of one window's values that are worth trying one by one
+_MOST_TRIALS = 1 << 24  # values, over all channels
+_MOST_KINDS_OF_WINDOW = 64
+
+
+@dataclass
+class Verdict:
+    reason: str | None = None
+    """Why the fault is equivalent, if that is proved."""
+    channels: list[int] = field(default_factory=list)
+    """Those for which it is not."""
+    sums: list[tuple[int, int]] = field(default_factory=list)
+    """Channels and sums at which the outputs differ."""
+    window: list[Array] | None = None
+    """For each input, the [channel, i, j] of a window at which they differ."""
+
+
+class Prover:
+    def __init__(self, subject: Subject) -> None:
+        self._subject, self._model = subject, subject.model
+        self._channels = subject.layer.output.shape[0]
+        self._models: dict[tuple[int, int], Sum] = {}
+
+    def verdict(self, planted: Planted) -> Verdict:
+        faulty = planted.datapath
+        if faulty.core.carry or not faulty.feed.reads_as(self._model.feed):
+            return Verdict(self._constant_reason(faulty))
+        reasons = []
+        for position, mask in self._kinds_of_window(faulty):
+            verdict = self._at_window(faulty, position, mask)
+            if verdict.reason is None:
+                return self._by_trial(faulty, verdict)
+            reasons.append(verdict.reason)
+        return Verdict(self._plainer(planted) or reasons[0])
+
+    def _plainer(self, planted: Planted) -> str | None:
+        """A more telling reason for a fault that is already proved equivalent."""
+        fault, model, faulty = planted.fault, self._model, planted.datapath
+        sums = model.core.bounds.range
+        if fault.harmless:
+            return "no partial sum needs more bits"
+        if fault.kind == "tap_dropped" and isinstance(model.core.op, WindowMac):
+            weights = _masked(faulty, None).mac.weights
+            return "its weights are zero" if np.array_equal(weights, model.mac.weights) else None
+        if fault.kind == "loop_order" and model.mac.accumulator is None:
+            return "the sum is exact, in any order"
+        if faulty.core is not model.core or model.back.stage is None:
+            return None
+        stage, fraction = model.stage, model.core.bounds.fraction
+        if (
+            fault.kind == "rounding"
+            and stage.divisor is None
+            and not stage.factor(fraction)[1].any()
+        ):
+            return "no bits are dropped" if faulty.back.table is model.back.table else None
+        ends = np.array(sums, object).reshape(2, 1, 1, 1)
+        if (
+            fault.kind == "overflow"
+            and stage.divisor is None
+            and Curve(model.back, fraction, sums).at(ends).in_range.all()
+        ):
+            return f"no result is outside {stage.cast.type}"
+        return None
+
+    def _constant_reason(self, faulty: Datapath) -> str | None:
+        """For faults in which values are read: they show unless the output ignores its input."""
+        model, bounds = self._model, self._model.core.bounds
+        if faulty.core is not model.core or faulty.back is not model.back:
+            return None
+        back = model.back.at(Positions.everywhere(1, *model.feed.outputs))
+        curve = Curve(back, bounds.fraction, bounds.range)
+        low, high = curve.at(bounds.low[None]), curve.at(bounds.high[None])
+        is_flat = curve.is_flat(bounds.low[None], bounds.high[None]).all()
+        return _CONSTANT if is_flat and (low.output == high.output).all() else None
+
+    def _kinds_of_window(self, faulty: Datapath) -> Iterator[tuple[tuple[int, int], Array | None]]:
+        """One position for each way in which windows meet the edge, and which cells are inside.
+
+        One whole window stands for all the others if they are divided by the same number.
+        """
+        feed, paths = self._model.feed, (self._model, faulty)
+        divisors = [p.stage.divisor for p in paths if p.back.stage and p.stage.divisor is not None]
+        varies = any(divisor.min() != divisor.max() for divisor in divisors)
+        kinds, is_mac = self._window_masks, isinstance(self._model.core.op, WindowMac)
+        can_mask = is_mac and feed.pad == feed.idle and len(kinds) <= _MOST_KINDS_OF_WINDOW
+        if not varies and (not can_mask or any(mask.all() for _, mask in kinds)):
+            yield (0, 0), None
+        else:
+            yield from ((position, mask if can_mask else None) for position, mask in kinds)
+
+    @cached_property
+    def _window_masks(self) -> list[tuple[tuple[int, int], Array]]:
+        feed, (_, rows, columns) = self._model.feed, self._subject.layer.source.shape
+        firsts = []
+        for reads, size in ((feed.rows, rows), (feed.columns, columns)):
+            where = reads.clip(-1, size) * ((reads < 0) | (reads >= size))
+            overhang = np.maximum(reads[:, -1:] - size, -1)
+            firsts.append(
+                sorted(
+                    np.unique(np.hstack([where, overhang]), axis=0, return_index=True)[1].tolist()
+                )
+            )
+        return [
+            ((row, column), feed.places(_single(row, column))[..., 0, 0, 0] != PADDING)
+            for row in firsts[0]
+            for column in firsts[1]
+        ]
+
+    def _at_window(
+        self, faulty: Datapath, position: tuple[int, int], mask: Array | None
+    ) -> Verdict:
+        model = self._model
+        shares_core = faulty.core is model.core and faulty.feed.dropped is None
+        is_mac = isinstance(model.core.op, WindowMac) and isinstance(faulty.core.op, WindowMac)
+        if is_mac:
+            model = _masked(model, mask)
+            faulty = replace(faulty, core=model.core) if shares_core else _masked(faulty, mask)
+        here = _single(*position)
+        back = model.back.at(here)
+        other = back if faulty.back is model.back else faulty.back.at(here)
+
+        equal = np.full(self._channels, shares_core)
+        unlimited, ours, theirs = np.full(self._channels, False), None, None
+        if is_mac:
+            key = (-1, -1) if mask is None and position == (0, 0) else position
+            ours = self._models.setdefault(key, Sum(model.mac, back))
+            if other is back:
+                back = other = ours.back
+        if ours and not shares_core:
+            theirs = Sum(faulty.mac, other)
+            equal, unlimited = relation(ours, theirs, faulty.core.reads and faulty.core.reads.bits)
+
+        pairs = _Pairs(back, other, model.core.bounds, faulty.core.bounds)
+        for channel in range(self._channels):
+            if equal[channel]:
+                pairs.same_sum(channel, _lattice(model.core.bounds, ours, channel, limited=True))
+            elif ours and theirs and unlimited[channel]:
+                pairs.unlimited(
+                    channel, _lattice(ours.bounds.total, ours, channel, limited=False), ours, theirs
+                )
+            else:
+                pairs.unrelated(channel)
+        return pairs.verdict()
+
+    def _by_trial(self, faulty: Datapath, verdict: Verdict) -> Verdict:
+        """Try every input of a window, if there are few. Filters of a group share the inputs."""
+        cells = self._every_window
+        if cells is None:
+            return verdict
+        at, model = _single(0, 0), self._model
+        ours, theirs = (
+            path.back.at(at).outputs(
+                path.core.sums(path.feed.dropping(cells), at), path.core.bounds.fraction
+            )
+            for path in (model, faulty)
+        )
+        differs = np.flatnonzero((ours != theirs).any(axis=(1, 2, 3)))
+        if len(differs):
+            return replace(verdict, window=[x[..., differs[0], 0, 0] for x in cells])
+        return Verdict(f"all {cells[0].shape[3]:,} inputs of a window were tried")
+
+    @cached_property
+    def _every_window(self) -> list[Array] | None:
+        model, sources = self._model, self._subject.layer.sources
+        op, kernel = model.core.op, (model.feed.rows.shape[1], model.feed.columns.shape[1])
+        if isinstance(op, Permute) or not all(mask.all() for _, mask in self._window_masks):
+            return None
+        groups = op.groups if isinstance(op, WindowMac) else sources[0].shape[0]
+        channels = sources[0].shape[0] // groups
+        if not isinstance(op, WindowMac | WindowMax) and kernel == (1, 1):
+            groups = 1  # the arithmetic broadcasts one channel over all
+        taps = channels * prod(kernel)
+        bits = taps * sum(source.type.bits for source in sources)
+        if (
+            bits >= _MOST_INPUTS.bit_length()
+            or max(groups, self._channels * (groups > 1)) * taps << bits > _MOST_TRIALS
+        ):
+            return None
+        grids = np.indices([1 << s.type.bits for s in sources for _ in range(taps)]).reshape(
+            len(sources), taps, -1
+        )
+        return [
+            np.tile((grid + s.type.range.low).astype(s.type.dtype), (groups, 1)).reshape(
+                -1, *kernel, grid.shape[1], 1, 1
+            )
+            for grid, s in zip(grids, sources, strict=True)
+        ]
+
+
+_CONSTANT = "the output is the same for every input"
+
+
+def _single(row: int, column: int) -> Positions:
+    return Positions(*np.array([0, row, column]).reshape(3, 1, 1, 1))
+
+
+def _masked(path: Datapath, mask: Array | None) -> Datapath:
+    """With a weight of zero for each dropped tap, and for each cell outside `mask`."""
+    if mask is None and path.feed.dropped is None:
+        return path
+    op = path.mac
+    kept = np.ones(op.weights.shape[1:], bool)
+    if path.feed.dropped is not None:
+        kept = ~path.feed.dropped.reshape(op.groups, *kept.shape)[0]
+    if mask is not None and mask.shape == kept.shape[1:]:
+        kept = kept & mask
+    return path.with_op(weights=op.weights * kept).with_feed(dropped=None)
+
+
+def _lattice(bounds: Bounds, sum: Sum | None, channel: int, limited: bool) -> Lattice:
+    low, high = (int(end.flat[channel % end.size]) for end in bounds[:2])
+    if sum is None or (limited and sum.bounds.overflows):
+        return Lattice(low, high, 1)
+    op = sum.op
+    if not (sum.exact_products[channel] and sum.exact_steps[channel]):
+        return Lattice(low, high, 1 << max(op.fraction - op.exact_fraction, 0))
+    places = op.fraction - op.product_fraction
+    step = sum.spacing[channel] << max(places, 0) >> max(-places, 0)
+    return Lattice(low, high, max(step, 1))
+
+
+class _Pairs:
+    """Gathers, channel by channel, what the two back ends must be shown to agree on."""
+
+    def __init__(self, back: Back, other: Back, ours: Bounds, theirs: Bounds) -> None:
+        self._backs, self._bounds = (back, other), (ours, theirs)
+        self._jobs: dict[tuple[object, ...], list[tuple[int, Lattice]]] = {}
+        self._open: list[int] = []
+        self._are_constant = False
+
+    def same_sum(self, channel: int, lattice: Lattice, offset: int = 0) -> None:
+        if self._backs[0] is self._backs[1] and not offset:
+            return
+        stages = [one_channel(back, channel).stage for back in self._backs]
+        key = (offset, *((s.multiplier.item(), s.shift.item(), s.bias.item()) for s in stages if s))
+        self._jobs.setdefault(key, []).append((channel, lattice))
+
+    def unlimited(self, channel: int, lattice: Lattice, ours: Sum, theirs: Sum) -> None:
+        a, b = ours.op, theirs.op
+        if a.fraction == b.fraction:
+            first, second = (_rounded_bias(sum, channel) for sum in (ours, theirs))
+            self.same_sum(channel, lattice, second - first)
+            return
+        # The same real number reaches both, with the binary point in different places.
+        same_bias = ours.bias[channel] << b.exact_fraction - min(
+            a.exact_fraction, b.exact_fraction
+        ) == theirs.bias[channel] << a.exact_fraction - min(a.exact_fraction, b.exact_fraction)
+        stage = self._backs[0].stage
+        if not (
+            same_bias and self._backs[0] is self._backs[1] and stage and stage.scaling != "twice"
+        ):
+            self.unrelated(channel)
+
+    def unrelated(self, channel: int) -> None:
+        """Only outputs that never change can be the same."""
+        if self._constant[channel % len(self._constant)]:
+            self._are_constant = True
+        else:
+            self._open.append(channel)
+
+    @cached_property
+    def _constant(self) -> Array:
+        flat, outputs = np.array(True), []
+        for back, bounds in zip(self._backs, self._bounds, strict=True):
+            curve = Curve(back, bounds.fraction, bounds.range)
+            flat = flat & curve.is_flat(bounds.low[None], bounds.high[None])
+            outputs.append(curve.at(bounds.low[None]).output)
+        return np.ravel(flat & (outputs[0] == outputs[1]))
+
+    def verdict(self) -> Verdict:
+        found = Verdict(channels=self._open)
+        for (offset, *_), members in self._jobs.items() if not self._open else ():
+            assert isinstance(offset, int)
+            lows, highs, steps = zip(*(lattice for _, lattice in members), strict=True)
+            merged = Lattice(min(lows), max(highs), gcd(*steps, *(low - lows[0] for low in lows)))
+            if len(members) > 1 and self._search(members[0][0], merged, offset) == []:
+                continue
+            # The widest lattice comes first, since its sums are the easiest to reach.
+            lattices = {lattice: channel for channel, lattice in members}
+            for lattice in sorted(lattices, key=lambda each: each.low - each.high):
+                sums = self._search(lattices[lattice], lattice, offset)
+                if sums != []:
+                    found.channels.append(lattices[lattice])
+                    found.sums += [(lattices[lattice], sum) for sum in sums or ()]
+                if sums is None or len(found.channels) > 3:
+                    return found
+        if found.channels:
+            return found
+        if self._jobs:
+            return Verdict(
+                f"every sum that can occur ({self._bounds[0].range}) gives the same output"
+            )
+        lost = ", or is lost in an output that never changes" * self._are_constant
+        return Verdict(f"each sum is unchanged, as far as the output can show{lost}")
+
+    def _search(self, channel: int, lattice: Lattice, offset: int) -> list[int] | None:
+        sums, fraction = Range(lattice.low, lattice.high), self._bounds[0].fraction
+        ours, theirs = (
+            Curve(
+                simplified(one_channel(back, channel), fraction, sums.moved(by)), fraction, sums, by
+            )
+            for back, by in zip(self._backs, (0, offset), strict=True)
+        )
+        return Search(ours, theirs, lattice).run()
+
+
+def _rounded_bias(sum: Sum, channel: int) -> int:
+    """What the bias adds to an accumulator whose rounding is blind, or that loses nothing."""
+    op = sum.op
+    mode = op.accumulator.rounding if op.accumulator else Rounding.FLOOR
+    return exact.round_to_integer(
+        exact.scaled(sum.bias[channel], op.fraction - op.exact_fraction), mode
+    )
