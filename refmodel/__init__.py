@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from refmodel.errors import CheckError, InputError, RefmodelError
 
 if TYPE_CHECKING:
+    from refmodel.compare import compare_dump as compare_dump
     from refmodel.network import Network as Network
     from refmodel.network import load as load
     from refmodel.network import run as run
@@ -17,7 +18,9 @@ if TYPE_CHECKING:
     from refmodel.onnx_check import export_onnx as export_onnx
     from refmodel.stimulus.files import InputOptions as InputOptions
     from refmodel.vectorset import VectorSet as VectorSet
+    from refmodel.vectorset.explain import explain as explain
     from refmodel.vectorset.generate import gen_vectors as gen_vectors
+    from refmodel.vectorset.qualify import qualify as qualify
     from refmodel.vectorset.verify import verify as verify
 
 # Designs are confidential. onnxruntime reads this as it is imported; its API switch is too late.
@@ -27,9 +30,12 @@ _HOMES = {
     "InputOptions": "stimulus.files",
     "Network": "network",
     "VectorSet": "vectorset",
+    "compare_dump": "compare",
+    "explain": "vectorset.explain",
     "export_onnx": "onnx_check",
     "gen_vectors": "vectorset.generate",
     "load": "network",
+    "qualify": "vectorset.qualify",
     "run": "network",
     "show": "network.summary",
     "verify": "vectorset.verify",

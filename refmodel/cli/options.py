@@ -113,3 +113,20 @@ def take_input_options(
         given.pop("input_lane_order") or lane_order,
         Selection(*map(given.pop, ("input_skip", "input_count", "column", "valid", "radix"))),
     )
+
+
+dump_reading = together(
+    click.option("--layer", help="The layer that the dump is of. Default: the set's last."),
+    click.option(
+        "--format",
+        callback=lower_case,
+        help="hex, bin, dec, real, coe, mif, ihex, raw, npy, mem or csv. Default: the set's.",
+    ),
+    click.option("--layout", metavar="ORDER", help="Default: the set's."),
+    click.option("--lanes", type=POSITIVE, help="Default: the set's."),
+    click.option("--lane-order", type=LANE_ORDER, help="Default: the set's."),
+    click.option("--skip", type=NATURAL, default=0, help="Words to pass over at the start."),
+    click.option("--count", type=NATURAL, help="Words to read, if more follow."),
+    click.option("--cases", type=POSITIVE, help="If only the set's first cases were simulated."),
+    csv_columns,
+)

@@ -29,6 +29,10 @@ class VectorSet:
         self.manifest = Manifest.load(self.folder)
         self._whole: set[str] = set()
 
+    @classmethod
+    def of(cls, vectors: "VectorSet | str | PathLike[str]") -> "VectorSet":
+        return vectors if isinstance(vectors, VectorSet) else cls(vectors)
+
     @property
     def cases(self) -> int:
         return self.manifest.cases
@@ -69,16 +73,16 @@ class VectorSet:
             self._whole.add(file)
         return path
 
-    def batches(self, names: list[str], size: int) -> Iterator[Maps]:
+    def batches(self, names: list[str], size: int, cases: int | None = None) -> Iterator[Maps]:
         """The maps of these inputs and layers, `size` cases at a time."""
-        streams = [self._cases(tensor_name(self.network, name), size) for name in names]
+        streams = [self.golden(name, size, cases) for name in names]
         return (dict(zip(names, arrays, strict=True)) for arrays in zip(*streams, strict=True))
 
     def read(self, name: str) -> Array:
         """Every case of an input's or a layer's map, as [cases, channel, height, width]."""
         if name not in self.network.inputs:
             name = self.network[name].name
-        values = next(self.batches([name], self.cases))[name]
+        values = next(self.golden(name, self.cases))
         return values if values.dtype == np.uint64 else values.astype(np.int64)
 
     def case(self, name: str, number: int) -> Array:
@@ -89,18 +93,22 @@ class VectorSet:
         found: Array = next(memory.read_cases(self.path(self.files[tensor]), storage, words))[0]
         return found
 
-    def _cases(self, tensor: str, size: int) -> Iterator[Array]:
+    def golden(self, name: str, size: int, cases: int | None = None) -> Iterator[Array]:
+        """One map's first `cases` cases, or all of them, `size` at a time."""
+        tensor, wanted = tensor_name(self.network, name), cases or self.cases
         storage, held, seen = self.storage(tensor), list[Array](), 0
         path = self.path(self.files[tensor])
         for batch in memory.read_cases(path, storage):
-            held.append(batch)
+            held.append(batch[: wanted - seen])
             seen += len(batch)
-            if seen > self.cases:
-                break
-            if seen == self.cases or sum(map(len, held)) >= size:
+            if seen >= wanted or sum(map(len, held)) >= size:
                 whole = np.concatenate(held)
-                stop = len(whole) if seen == self.cases else len(whole) - len(whole) % size
+                stop = len(whole) if seen >= wanted else len(whole) - len(whole) % size
                 yield from (whole[at : at + size] for at in range(0, stop, size))
                 held = [whole[stop:]]
+            if seen >= wanted < self.cases:
+                return
+            if seen > self.cases:
+                break
         if seen != self.cases:
             raise CheckError(f"{path} does not hold the {self.cases} cases that {MANIFEST} says")

@@ -1,0 +1,71 @@
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from refmodel.cli import options, output
+from refmodel.errors import RefmodelError
+
+if TYPE_CHECKING:
+    from refmodel.compare import Comparisons
+
+
+@click.command(
+    "compare", epilog="Example: refmodel compare vectors/lenet5-conv1 dump.txt --format dec"
+)
+@options.vector_set
+@click.argument("dump", type=options.PATH)
+@options.dump_reading
+@click.option("--junit", type=options.PATH, metavar="FILE", help="Also write JUnit XML.")
+@click.option("--diagnose/--no-diagnose", default=True, help="Look for the cause of a mismatch.")
+@options.force
+@options.as_json
+def command(
+    vectors: Path, dump: Path, junit: Path | None, force: bool, as_json: bool, **rest: Any
+) -> None:
+    """Compare a simulation dump, or a folder of them, and name the cause of a mismatch."""
+    from refmodel.compare import compare_dump
+    from refmodel.compare.junit import write_junit
+
+    try:
+        results = compare_dump(vectors, dump, **rest)
+    except RefmodelError as error:
+        if junit:
+            write_junit(error, vectors.name, junit, force)
+        raise
+    if as_json:
+        output.print_json(results.as_json())
+    else:
+        _print(results, vectors)
+    if (
+        dump.resolve().parent == vectors.resolve()
+        and dump.stem == f"{results.deciding.layer}.output"
+    ):
+        output.warn(f"{dump} is the set's own golden file, so this says nothing about a design")
+    if junit:
+        write_junit(results, vectors.name, junit, force)
+    raise SystemExit(0 if results.match else 1)
+
+
+def _print(results: "Comparisons", vectors: Path) -> None:
+    from refmodel.compare import words
+
+    for result in results.layers:
+        click.echo(words.verdict(result))
+    for line in words.summary(results):
+        click.echo(line)
+    wrong = results.first_wrong
+    if wrong is None:
+        return
+    if wrong.length_problem:
+        click.echo(wrong.length_problem)
+    if wrong.first:
+        click.echo(f"\n{wrong.dump}, read as {wrong.storage.format}:")
+        output.print_table(words.difference_rows(wrong), "  ")
+        click.echo(f"\nPattern: {words.pattern(wrong)}.")
+        for line in words.diagnosis(wrong):
+            click.echo(line)
+        at = "{0.case},{0.channel},{0.height},{0.width}".format(wrong.first[0])
+        click.echo(
+            f"Step by step: refmodel explain {output.quoted(vectors)} --layer {wrong.layer} --at {at}"
+        )

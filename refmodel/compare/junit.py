@@ -1,0 +1,47 @@
+"""JUnit XML, for regression systems."""
+
+import re
+from os import PathLike
+from pathlib import Path
+from xml.etree import ElementTree
+
+from refmodel.compare import words
+from refmodel.compare.result import Comparisons
+from refmodel.errors import RefmodelError
+from refmodel.folder import write_file
+
+_NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
+
+
+def write_junit(
+    results: Comparisons | RefmodelError, name: str, out: str | PathLike[str], force: bool = False
+) -> None:
+    """One test case for each layer. An error is written too, so that no earlier pass is left."""
+    suite = ElementTree.Element("testsuite", name="refmodel")
+
+    def add(case: str, outcome: str, message: str, text: str = "") -> None:
+        element = ElementTree.SubElement(suite, "testcase", classname=f"refmodel.{name}", name=case)
+        attributes = {} if outcome == "system-out" else {"message": message}
+        ElementTree.SubElement(element, outcome, attributes).text = text or message
+
+    if isinstance(results, RefmodelError):
+        add("compare", "error", str(results))
+    else:
+        for result in results.layers:
+            rows = (
+                "\t".join(map(str, row)) for row in words.difference_rows(result) if result.first
+            )
+            lines = [result.length_problem, *rows, words.pattern(result), *words.diagnosis(result)]
+            outcome = "system-out" if result.match else "failure"
+            add(result.layer, outcome, words.verdict(result), "\n".join(filter(None, lines)))
+        for layer in results.not_compared:
+            add(layer, "failure" if layer == results.lacks else "skipped", "there is no dump")
+    counts = {"tests": "", "failures": "/failure", "errors": "/error", "skipped": "/skipped"}
+    for key, child in counts.items():
+        suite.set(key, str(len(suite.findall(f"testcase{child}"))))
+    root = ElementTree.Element("testsuites")
+    root.append(suite)
+    ElementTree.indent(root)
+    text = _NOT_IN_XML.sub("?", ElementTree.tostring(root, "unicode"))
+    data = f'<?xml version="1.0" encoding="UTF-8"?>\n{text}\n'.encode()
+    write_file(Path(out), data, b'<testsuite name="refmodel"', force)

@@ -1,0 +1,195 @@
+"""What a comparison found."""
+
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from refmodel.fixed import Array, Range
+from refmodel.memory import Selection, Storage
+
+
+@dataclass(frozen=True)
+class Difference:
+    case: int
+    channel: int
+    height: int
+    width: int
+    line: int | None
+    word: int
+    lane: int
+    expected: int
+    actual: int | None
+    """None if the dump has unknown bits there, or a word that the type cannot hold."""
+    text: str
+    unfit: bool
+
+
+@dataclass
+class Comparison:
+    """One dump against one layer. Its truth value is `match`."""
+
+    layer: str
+    dump: Path
+    storage: Storage
+    selection: Selection
+    first_case: int
+    cases: int
+    cases_in_set: int
+    words: int = 0
+    compared: int = 0
+    mismatches: int = 0
+    unknown: int = 0
+    """How many of the mismatches have unknown bits, or do not fit the type."""
+    unknown_surplus: int = 0
+    cases_wrong: int = 0
+    first_wrong_cases: list[int] = field(default_factory=list)
+    first: list[Difference] = field(default_factory=list)
+    by_element: Array | None = field(default=None, repr=False)
+    """For each [channel, height, width], in how many cases it is wrong."""
+    errors: Range | None = None
+    causes: list[dict[str, Any]] = field(default_factory=list)
+    hint: str | None = None
+    guesses: int | None = None
+    """How many were tried, if the dump was diagnosed."""
+
+    @property
+    def expected_words(self) -> int:
+        return self.cases * self.storage.depth
+
+    @property
+    def match(self) -> bool:
+        return self.compared > 0 and not self.mismatches and self.words == self.expected_words
+
+    def __bool__(self) -> bool:
+        return self.match
+
+    @property
+    def length_problem(self) -> str | None:
+        words, wanted, depth, skip = (
+            self.words,
+            self.expected_words,
+            self.storage.depth,
+            self.selection.skip,
+        )
+        if words == wanted:
+            return None
+        after = f" after the {skip:,} skipped" * bool(skip)
+        if words == 0:
+            remedy = "Lower --skip." if skip else "Did the simulation run, and close the file?"
+            return f"The dump is empty{after}: {wanted:,} words are missing. {remedy}"
+        size = f"it has {words:,} words{after}, not {wanted:,}"
+        if words < wanted:
+            remedy = "Check that the simulation ran to its end, and --lanes, --skip and --count."
+            if self.selection.count is not None and self.selection.count < wanted:
+                remedy = "Raise --count."
+            if words % depth == 0:
+                remedy += f" If only the first {words // depth} of the cases ran, give --cases {words // depth}."
+            return f"The dump is {wanted - words:,} short: {size}. {remedy}"
+        extra = words - wanted
+        remedy = f"If they follow the frame, give --count {wanted}; if they lead it, --skip {skip + extra}."
+        if self.unknown_surplus == extra:
+            remedy = f"They are all unknown, as in a memory larger than the frame; give --count {wanted}."
+        elif words % wanted == 0 and self.storage.lanes == words // wanted:
+            remedy = "If it has one value a word, give --lanes 1."
+        return f"The dump is {extra:,} too long: {size}. {remedy}"
+
+    @property
+    def pattern(self) -> dict[str, Any] | None:
+        """Where the mismatches are, and how large."""
+        if self.by_element is None:
+            return None
+        counts, (channels, rows, columns) = self.by_element, self.by_element.shape
+        interior = int(counts[:, 1:-1, 1:-1].sum()) if min(rows, columns) > 2 else None
+        return {
+            "cases": self.cases_wrong,
+            "channels": [c for c in range(channels) if counts[c].any()],
+            "rows": counts.any(axis=(0, 2)).nonzero()[0].tolist(),
+            "columns": counts.any(axis=(0, 1)).nonzero()[0].tolist(),
+            "border": None if interior is None else self.mismatches - interior,
+            "interior": interior,
+            "errors": self.errors and list(self.errors),
+        }
+
+    def as_json(self) -> dict[str, Any]:
+        real = self.storage.type.real
+        first = [
+            asdict(d)
+            | {
+                "expected_real": real(d.expected),
+                "actual_real": None if d.actual is None else real(d.actual),
+            }
+            for d in self.first
+        ]
+        return {
+            "match": self.match,
+            "layer": self.layer,
+            "dump": str(self.dump),
+            "format": self.storage.format,
+            "cases": self.cases,
+            "compared": self.compared,
+            "mismatches": self.mismatches,
+            "unknown": self.unknown,
+            "words": self.words,
+            "expected_words": self.expected_words,
+            "length_problem": self.length_problem,
+            "first": first,
+            "pattern": self.pattern,
+            "causes": self.causes,
+            "hint": self.hint,
+        }
+
+
+@dataclass
+class Comparisons:
+    """One dump, or a folder of them. Its truth value is `match`."""
+
+    layers: list[Comparison]
+    not_compared: list[str] = field(default_factory=list)
+    """Layers for which a folder has no dump."""
+    lacks: str | None = None
+    """The last layer, if it is among those."""
+
+    @property
+    def first_wrong(self) -> Comparison | None:
+        return next((layer for layer in self.layers if not layer.match), None)
+
+    @property
+    def match(self) -> bool:
+        return bool(self.layers) and self.first_wrong is None and self.lacks is None
+
+    def __bool__(self) -> bool:
+        return self.match
+
+    @property
+    def compared(self) -> int:
+        return sum(layer.compared for layer in self.layers)
+
+    @property
+    def mismatches(self) -> int:
+        return sum(layer.mismatches for layer in self.layers)
+
+    @property
+    def unknown(self) -> int:
+        return sum(layer.unknown for layer in self.layers)
+
+    @property
+    def deciding(self) -> Comparison:
+        """The first layer that is wrong, or else the last one."""
+        return self.layers[-1] if self.first_wrong is None else self.first_wrong
+
+    @property
+    def first(self) -> list[Difference]:
+        return self.deciding.first
+
+    @property
+    def causes(self) -> list[dict[str, Any]]:
+        return self.deciding.causes
+
+    def as_json(self) -> dict[str, Any]:
+        totals = {key: getattr(self, key) for key in ("match", "compared", "mismatches", "unknown")}
+        if len(self.layers) == 1 and not self.not_compared:
+            return self.deciding.as_json()
+        layers = [layer.as_json() for layer in self.layers]
+        return (
+            self.deciding.as_json() | totals | {"layers": layers, "not_compared": self.not_compared}
+        )

@@ -1,0 +1,146 @@
+"""`compare`, from Python."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from refmodel import memory
+from refmodel.compare.dumps import Reading, spooled
+from refmodel.compare.folders import dumps_in
+from refmodel.compare.matching import match
+from refmodel.compare.result import Comparison, Comparisons
+from refmodel.errors import InputError
+from refmodel.faults.evidence import Mismatch
+from refmodel.network import Maps, Network
+from refmodel.vectorset import VectorSet
+from refmodel.vectorset.files import map_layout
+
+_RADICES = ("hex", "dec", "bin", "real")
+_CLEARLY_BETTER = 4  # another reading is offered if it leaves this many times fewer mismatches
+_SPARE_SLOTS = 1 << 24  # of an overlong dump, that the diagnosis still looks at
+
+
+def compare_dump(
+    vectors: VectorSet | str | PathLike[str],
+    dump: str | PathLike[str],
+    *,
+    layer: str | None = None,
+    cases: int | None = None,
+    diagnose: bool = True,
+    **reading: Any,
+) -> Comparisons:
+    """Compare a dump, or a folder of dumps named after layers, and name the cause of a mismatch.
+
+    `reading` takes the fields of `Reading`: format, layout, lanes, lane_order, skip, count, ...
+    """
+    opened, path, how = VectorSet.of(vectors), Path(dump), Reading(**reading)
+    network = opened.network
+    last = network[layer].name if layer else network.layers[-1].name
+    if cases is not None and not 0 < cases <= opened.cases:
+        raise InputError(f"--cases is {cases:,}, but the set has {opened.cases:,}")
+    if not (path.is_dir() or path.is_file()):
+        what = "is not a regular file" if path.exists() else "does not exist"
+        raise InputError(f"{path} {what}; did the simulation write its dump there?")
+    names = [each.name for each in network.part(f":{last}").layers] if path.is_dir() else [last]
+    dumps = dumps_in(path, opened) if path.is_dir() else {last: path}
+    if not any(name in dumps for name in names):
+        raise InputError(f"{path} holds no dump of {last} or of a layer before it")
+    result = Comparisons(
+        [
+            _compared(opened, name, dumps[name], how, cases or opened.cases)
+            for name in names
+            if name in dumps
+        ],
+        [name for name in names if name not in dumps],
+        None if last in dumps else last,
+    )
+    wrong = result.first_wrong
+    if diagnose and wrong is not None and wrong.mismatches:
+        cleared = {
+            n for each in result.layers if each.match for n in _ancestors(network, each.layer)
+        }
+        _diagnose(opened, wrong, _ancestors(network, wrong.layer) - cleared | {wrong.layer})
+    return result
+
+
+def _ancestors(network: Network, name: str) -> set[str]:
+    """The map itself, and all that it is computed from."""
+    found = {name}
+    for layer in reversed(network.layers):
+        found |= set(layer.inputs) if layer.name in found else set()
+    return found
+
+
+def _compared(vectors: VectorSet, layer: str, path: Path, how: Reading, cases: int) -> Comparison:
+    ours = vectors.storage(f"{layer}.output").format
+    declared = "csv" if how.column else memory.format_of(path)
+    format = how.format or declared or ours
+    if not (how.format or declared) and ours not in (*_RADICES, "raw"):
+        raise InputError(f"{path}: cannot tell its format; give --format, such as hex or dec")
+
+    def attempt(reading: Reading, format: str, cases: int) -> Comparison:
+        return match(
+            vectors, layer, path, reading.storage(vectors, layer, format), reading.selection, cases
+        )
+
+    result, failure = None, None
+    try:
+        result = attempt(how, format, cases)
+    except InputError as error:
+        failure = error
+    if result is not None and not result.mismatches:
+        return result
+    if how.format is None and format != ours and ours in _RADICES:
+        with suppress(InputError):  # the set's format is the default, whatever the file is called
+            if as_the_set := attempt(how, ours, cases):
+                return as_the_set
+    for option, reading, other in _other_readings(how, format, result):
+        with suppress(InputError):
+            trial = attempt(reading, other, 1)
+            wrong = attempt(how, format, 1).mismatches if result is not None else trial.compared
+            if (
+                wrong > trial.compared // 8
+                and trial.mismatches * _CLEARLY_BETTER < wrong
+                and trial.compared > 3
+            ):
+                failure = InputError(
+                    f"{path} was read as {format}, but it fits the set far better another way; give {option}"
+                )
+                break
+    if failure:
+        raise failure
+    assert result is not None
+    return result
+
+
+def _other_readings(
+    how: Reading, format: str, result: Comparison | None
+) -> Iterator[tuple[str, Reading, str]]:
+    if format in _RADICES:
+        yield from ((f"--format {radix}", how, radix) for radix in _RADICES if radix != format)
+    if result is not None and 0 < result.words < result.expected_words and result.unknown:
+        lanes = round(result.expected_words * result.storage.lanes / result.words)
+        yield f"--lanes {lanes}", replace(how, lanes=lanes), format
+
+
+def _diagnose(vectors: VectorSet, result: Comparison, suspects: set[str]) -> None:
+    from refmodel.faults.diagnosis import diagnose  # a dump that matches needs no catalogue
+
+    network, storage, layer = vectors.network, result.storage, result.layer
+    names = [name for name in network.specs if name in _ancestors(network, layer)]
+    files = {tensor: vectors.storage(tensor) for tensor in vectors.files}
+
+    def batches() -> Iterator[Maps]:
+        return vectors.batches(names, network.batch_cases, result.cases)
+
+    runs = memory.read_slots(result.dump, storage, result.selection)
+    most = 2 * result.expected_words * storage.lanes + _SPARE_SLOTS
+    with spooled(runs, storage.type.dtype, most) as dump:
+        mismatch = Mismatch(
+            network, layer, storage, dump, batches, result.cases, result.first_wrong_cases
+        )
+        found = diagnose(mismatch, files, suspects, [map_layout(network, layer, "loop")])
+    result.causes, result.hint, result.guesses = found.causes, found.hint, found.tried

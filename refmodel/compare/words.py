@@ -1,0 +1,111 @@
+"""A comparison in words, for the terminal, the JUnit file and the report."""
+
+import shlex
+from collections.abc import Iterator
+from itertools import groupby
+from typing import Any
+
+from refmodel.compare.result import Comparison, Comparisons, Difference
+
+_MOST_RUNS = 8
+
+
+def verdict(result: Comparison) -> str:
+    cases = f"{result.cases:,} case{'s' * (result.cases > 1)}"
+    if result.cases < result.cases_in_set:
+        cases = f"only the first {result.cases:,} of {result.cases_in_set:,} cases"
+    if result.match:
+        return f"{result.layer}: MATCH. All {result.compared:,} values are equal ({cases})."
+    if not result.mismatches:
+        return f"{result.layer}: FAIL. The dump has the wrong length; the {result.compared:,} values compared are equal."
+    unknown = f", {result.unknown:,} of them unknown or too wide" * bool(result.unknown)
+    return f"{result.layer}: MISMATCH. {result.mismatches:,} of {result.compared:,} values compared differ{unknown}."
+
+
+def difference_rows(result: Comparison) -> list[tuple[object, ...]]:
+    real = result.storage.type.real
+
+    def value(stored: int) -> str:
+        return f"{stored} ({real(stored)})" if result.storage.type.fraction else str(stored)
+
+    def actual(d: Difference) -> str:
+        problem = f"does not fit {result.storage.type}" if d.unfit else "unknown"
+        return f"{d.text} ({problem})" if d.actual is None else value(d.actual)
+
+    header = ("case", "channel", "row", "column", "line", "word", "lane", "expected", "actual")
+    places = (
+        (d.case, d.channel, d.height, d.width, d.line or "-", d.word, d.lane) for d in result.first
+    )
+    rows = zip(places, result.first, strict=True)
+    return [header, *((*map(str, place), value(d.expected), actual(d)) for place, d in rows)]
+
+
+def pattern(result: Comparison) -> str | None:
+    found = result.pattern
+    if found is None:
+        return None
+    parts = [f"{found['cases']:,} of {result.cases:,} cases"]
+    for name, size in zip(("channels", "rows", "columns"), result.storage.order.shape, strict=True):
+        if len(found[name]) < size:
+            parts.append(f"{name} {_runs(found[name])} of {size}")
+        elif name == "channels" and size > 1:
+            parts.append("all channels")
+    if found["border"] is not None:
+        only = "only on the border" if not found["interior"] else "only in the interior"
+        mixed = f"{found['border']:,} on the border and {found['interior']:,} in the interior"
+        parts.append(mixed if found["border"] and found["interior"] else only)
+    if result.errors:
+        low, high = result.errors
+        size_text = f"{low:+,}" if low == high else f"{low:+,} to {high:+,}"
+        parts.append(f"the dump is off by {size_text} LSB")
+    return "; ".join(parts)
+
+
+def _runs(numbers: list[int]) -> str:
+    runs = [[n for _, n in run] for _, run in groupby(enumerate(numbers), lambda p: p[1] - p[0])]
+    shown = [str(run[0]) if len(run) == 1 else f"{run[0]}-{run[-1]}" for run in runs[:_MOST_RUNS]]
+    return ", ".join(shown) + ", ..." * (len(runs) > _MOST_RUNS)
+
+
+def explanations(result: Comparison) -> list[list[dict[str, Any]]]:
+    return [list(group) for _, group in groupby(result.causes, lambda cause: cause["explanation"])]
+
+
+def diagnosis(result: Comparison) -> Iterator[str]:
+    if result.guesses is None:
+        return
+    if not result.causes:
+        tried = f" None of {result.guesses:,} guesses reproduces the dump." * bool(result.guesses)
+        yield f"Cause: unexplained.{tried}"
+        if result.hint:
+            yield f"  Hint: {result.hint}."
+    advised: set[str] = set()
+    for number, causes in enumerate(explanations(result)):
+        text = ", and ".join(cause["text"] for cause in causes)
+        is_late = any(cause["fault"] == "latency" for cause in causes)
+        covers = "every value that is in the dump" if is_late else f"all {result.compared:,} values"
+        yield (
+            f"Or: {text}. So does this." if number else f"Cause: {text}. This reproduces {covers}."
+        )
+        for cause in causes:
+            if cause["fault"] not in advised:
+                advised.add(cause["fault"])
+                yield f"  Look at {cause['look_for']}."
+            if cause.get("option"):
+                yield f"  If that is meant, compare with {cause['option']}"
+        if settings := causes[-1]["set"]:
+            options = " ".join(f"--set {shlex.quote(setting)}" for setting in settings)
+            yield f"  If that is meant, generate with {options}"
+
+
+def summary(results: Comparisons) -> Iterator[str]:
+    """What a folder of dumps comes to."""
+    if results.not_compared:
+        yield f"Not compared, for lack of a dump: {', '.join(results.not_compared)}."
+    if (wrong := results.first_wrong) is not None and len(results.layers) > 1:
+        yield f"The first layer that goes wrong is {wrong.layer}."
+    elif results.lacks and wrong is None:
+        yield (
+            f"FAIL: there is no dump of the last layer, {results.lacks}. "
+            f"To stop earlier, give --layer {results.layers[-1].layer}."
+        )

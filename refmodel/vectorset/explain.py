@@ -1,0 +1,99 @@
+"""`explain`: one output, step by step, by the literal model."""
+
+from dataclasses import asdict, dataclass
+from fractions import Fraction
+from os import PathLike
+from typing import Any
+
+from refmodel.errors import CheckError, InputError
+from refmodel.exact import Read, Step
+from refmodel.layers.base import input_name
+from refmodel.vectorset.opened import VectorSet, tensor_name
+
+
+@dataclass(frozen=True)
+class Operand:
+    """A stored value, and where the set has it. Padding has no place."""
+
+    tensor: str
+    value: int
+    index: tuple[int, ...] | None = None
+    file: str | None = None
+    word: int | None = None
+    lane: int | None = None
+
+
+@dataclass(frozen=True)
+class Explained:
+    what: str
+    tap: tuple[int, ...]
+    """Channel, i and j, where the step belongs to one."""
+    operands: tuple[Operand, ...]
+    value: int | Fraction
+    """In steps of 2**-fraction. It is a Fraction only just before a rounding."""
+    fraction: int
+
+
+@dataclass(frozen=True)
+class Explanation:
+    layer: str
+    at: tuple[int, int, int, int]
+    steps: list[Explained]
+    output: Operand
+    type: str
+    real: str
+
+    def as_json(self) -> dict[str, Any]:
+        found = asdict(self)
+        for step in found["steps"]:
+            value = step["value"]
+            step["value"] = int(value) if value.denominator == 1 else str(value)
+        return found
+
+
+def explain(
+    vectors: VectorSet | str | PathLike[str],
+    at: tuple[int, int, int, int],
+    layer: str | None = None,
+) -> Explanation:
+    """`at` is the case, channel, row and column. The layer defaults to the set's last."""
+    opened = VectorSet.of(vectors)
+    network, first = opened.network, opened.manifest.first_case
+    chosen = network[layer] if layer else network.layers[-1]
+    spans = (range(first, first + opened.cases), *map(range, chosen.output.shape))
+    for name, number, span in zip(("case", "channel", "row", "column"), at, spans, strict=True):
+        if number not in span:
+            raise InputError(
+                f"--at has {name} {number}, but {chosen.name}'s run from {span[0]} to {span[-1]}"
+            )
+    case, index = at[0] - first, at[1:]
+    maps = {input_name(n): tensor_name(network, name) for n, name in enumerate(chosen.inputs)}
+
+    def operand(read: Read) -> Operand:
+        tensor = maps.get(read.tensor, f"{chosen.name}.{read.tensor}")
+        if read.at is None:
+            return Operand(tensor, read.value)
+        storage = opened.storage(tensor)
+        word, lane = storage.address(*read.at)
+        word += case * storage.depth * (read.tensor in (*maps, "output"))
+        return Operand(tensor, read.value, read.at, opened.files[tensor], word, lane)
+
+    inputs = [opened.case(name, case) for name in chosen.inputs]
+    steps: list[Step] = list(chosen.steps(inputs, *index))
+    value, golden = int(steps[-1].value), opened.case(chosen.name, case).item(index)
+    if value != golden:
+        raise CheckError(
+            f"the literal model gives {value}, but the set has {golden}; run `refmodel verify`"
+        )
+    explained = [
+        Explained(s.what, s.tap, tuple(map(operand, s.reads)), s.value, s.fraction) for s in steps
+    ]
+    type = chosen.output.type
+    return Explanation(
+        chosen.name,
+        at,
+        explained,
+        operand(Read("output", index, value)),
+        str(type),
+        type.real(value),
+    )
