@@ -96,9 +96,7 @@ def _read_labels(path: Path, classes: int) -> Array:
         if is_binary and (values.sum(axis=1) == 1).all():
             return np.asarray(values.argmax(axis=1))
         if values.squeeze().ndim > 1:
-            raise InputError(
-                f"its shape is {list(values.shape)}; it needs one number for each case"
-            )
+            raise InputError(f"its shape is {list(values.shape)}; keep only the column of labels")
         values = values.ravel()
         if len(wrong := np.flatnonzero(~np.isin(values, np.arange(classes)))):
             raise InputError(
@@ -121,7 +119,7 @@ def _from_npy(path: Path) -> Array:
 def _from_text(data: bytes) -> Array:
     is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     lines = data.decode("utf-16" if is_wide else "utf-8-sig", errors="replace").splitlines()
-    values: list[float] = []
+    rows: list[list[float]] = []
     may_be_header = True
     for number, line in enumerate(lines, 1):
         text = re.split("#|//", line)[0].strip(" \t,;\"'")
@@ -133,6 +131,7 @@ def _from_text(data: bytes) -> Array:
                         f"line {number}: {reprlib.repr(word)} is not a class number; "
                         "keep only the column of labels"
                     )
-            values += map(float, words)
+            rows += [list(map(float, words))] if words else []
         may_be_header = may_be_header and not words
-    return np.array(values)
+    is_table = len({len(row) for row in rows}) == 1
+    return np.array(rows if is_table else [value for row in rows for value in row])

@@ -17,12 +17,13 @@ from refmodel.importers.drafts import (
     Draft,
     Shape,
     Table,
-    Unsupported,
     View,
     map_shape,
     positions,
     require,
 )
+
+UNKNOWN_OPERATOR = "this operator is not supported"
 
 
 def refusal(reasons: Iterable[tuple[str, str]]) -> InputError:
@@ -58,7 +59,7 @@ class Builder:
         """Records a refusal, and stands in for the outputs so that later nodes are judged too."""
         try:
             yield
-        except Unsupported as error:
+        except InputError as error:
             self._refused.append((label, str(error)))
             for tensor in outputs:
                 self._stand_in(tensor)
@@ -86,6 +87,8 @@ class Builder:
         self._views[tensor] = replace(view, is_shared=view.is_shared or self._reads[tensor] > 1)
 
     def _new(self, draft: Draft) -> Draft:
+        dims = self._case(draft.tensor)
+        require(dims == draft.index.shape, f"its output, {list(dims)}, does not follow from it")
         self.drafts.append(draft)
         self._bind(draft.tensor, View(draft, draft.index))
         return draft
@@ -122,17 +125,18 @@ class Builder:
         sources = tuple(view.draft for view in views)
         return self._new(Draft(kind, table, sources, first.draft.shape, y, first.index))
 
-    def clip(self, x: str, y: str, low: float, high: float) -> Draft:
+    def clip(self, x: str, y: str, low: float, high: float, zero: int) -> None:
         """An activation, which joins the layer before it where it can."""
         require(low <= high, f"its limits, {low} and {high}, leave no range")
         view = self.view(x)
         has_no_activation = view.draft.table.get("op") in (None, "lookup")
         if view.is_shared or has_no_activation or view.draft.kind == "pad":
-            draft = self.elementwise("relu" if low == 0 else "clip", {"op": "requantize"}, [x], y)
+            draft = self.elementwise(
+                "relu" if low == zero else "clip", {"op": "requantize"}, [x], y
+            )
         else:
             draft = self.fold(x, y)
         draft.low, draft.high = (min(max(end, low), high) for end in (draft.low, draft.high))
-        return draft
 
     def map_of(self, x: str) -> Draft:
         """The layer whose output a window is to slide over."""
@@ -152,15 +156,20 @@ class Builder:
     def _windowed(self, kind: str, table: Table, source: Draft, y: str) -> Draft:
         require(len(self._case(y)) == 3, "only 2-D maps are supported")
         shape = map_shape(self._case(y), self._layout)
+        channels = table.get("filters", source.shape[0])
+        require(shape[0] == channels, f"its output has {shape[0]} channels, not {channels}")
         return self._new(Draft(kind, table, (source,), shape, y, positions(shape, self._layout)))
 
     def conv(self, x: str, y: str, weights: Array, window: Table) -> Draft:
         """`weights` is [filter, channel, row, column]; `window` has stride, dilation, padding."""
         source = self.map_of(x)
         channels = source.shape[0]
-        require(channels % weights.shape[1] == 0, f"its weights do not suit {channels} channels")
+        groups, rest = divmod(channels, weights.shape[1])
+        require(
+            not rest and len(weights) % groups == 0, f"its weights do not suit {channels} channels"
+        )
         table: Table = {"op": "conv", "filters": len(weights), "kernel": weights.shape[2:]} | window
-        table["groups"] = channels // weights.shape[1]
+        table["groups"] = groups
         if source.kind == "pad":
             mode = source.table["pad_mode"]
             if mode == "zero" or not any(table["padding"]):
@@ -194,7 +203,10 @@ class Builder:
     def global_pool(self, x: str, y: str, mode: str, axes: Sequence[int]) -> Draft:
         layout, source = self.layout_of(x), self.view(x).draft
         over_map = {1 + layout.index(1), 1 + layout.index(2)}
-        require({n % 4 for n in axes} == over_map, "it must reduce rows and columns, and no more")
+        require(
+            {n + 4 * (n < 0) for n in axes} == over_map,
+            "it must reduce rows and columns, and no more",
+        )
         shape = (source.shape[0], 1, 1)
         require(prod(self._case(y)) == shape[0], "its output is not one value for each channel")
         index = positions(shape).reshape(self._case(y))
@@ -209,7 +221,8 @@ class Builder:
         require(sides.shape == (4, 2) and sides.min() >= 0, "it crops, or is not 2-D padding")
         channels, rows, columns = (sides[1 + layout.index(axis)].tolist() for axis in range(3))
         require(not any([*sides[0], *channels]), "it pads the batch or the channels")
-        shape = map_shape(self._case(y), layout)
+        shape = (source.shape[0], source.shape[1] + sum(rows), source.shape[2] + sum(columns))
+        require(shape == map_shape(self._case(y), layout), "its output does not follow from it")
         table = depthwise(source.shape[0]) | {"pad_mode": mode, "weights": {"type": "s8"}}
         table["padding"] = (rows[0], columns[0], rows[1], columns[1])
         draft = self._new(Draft("pad", table, (source,), shape, y, positions(shape, layout)))

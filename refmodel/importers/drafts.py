@@ -1,5 +1,6 @@
 """Layers in the making, and how a source model's tensors lie over their maps."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from math import inf, prod
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from refmodel.errors import InputError
-from refmodel.fixed import Array
+from refmodel.fixed import Array, NumberType
 
 Shape = tuple[int, int, int]
 Dims = tuple[int, ...]
@@ -74,6 +75,14 @@ class Draft:
             open_ += set(draft.inputs) - seen
             seen.update(draft.inputs)
         return True
+
+    def write_activation(self, type: NumberType, zero: int, ends: Sequence[float] = ()) -> None:
+        """As `activation` and `clamp`. `ends` are `low` and `high` as stored, if they are not."""
+        low, high = (int(np.clip(end, *type.range)) for end in ends or (self.low, self.high))
+        if self.low == zero:
+            self.table["activation"], low = "relu", type.range.low
+        if (low, high) != type.range:
+            self.table.setdefault("output", {})["clamp"] = [low, high]
 
     def to_source(self, maps: Array) -> Array:
         return maps.reshape(len(maps), -1).take(self.index, axis=1)

@@ -35,11 +35,7 @@ class FixedPoint:
         type = self.types[draft] = self._output_type(draft)
         if not _keeps_type(draft) or draft.kind == "pad":
             draft.table["output"] = {"type": str(type)}
-        if draft.low == 0:
-            draft.table["activation"] = "relu"
-        ends = [_stored(end, type) for end in (draft.low, draft.high)]
-        if ends[0] > type.range.low or ends[1] < type.range.high:
-            draft.table["output"]["clamp"] = ends
+        draft.write_activation(type, 0, [_stored(end, type) for end in (draft.low, draft.high)])
         if step := _STEPS.get(draft.kind):
             step(self, draft)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from importlib.util import find_spec
 from itertools import chain
 from os import PathLike
 from pathlib import Path
@@ -9,7 +10,7 @@ from tempfile import TemporaryDirectory
 
 from refmodel import folder, limits
 from refmodel.errors import InputError, located
-from refmodel.importers import comparison, float_model, onnx_float, samples
+from refmodel.importers import comparison, float_model, onnx_float, onnx_integer, onnx_qdq, samples
 from refmodel.importers.comparison import Comparison
 from refmodel.importers.onnx_file import MODEL_BYTES, read_onnx
 from refmodel.importers.onnx_graph import Graph
@@ -100,9 +101,31 @@ def import_model(
 def _translate(path: Path, options: Options) -> tuple[Translation, bool]:
     """The model, and whether it is quantised. Its content tells its format, not its name."""
     limits.require("its size", path.stat().st_size, MODEL_BYTES, "is it a model?")
-    options.refuse(["runtime"], "an ONNX model follows onnxruntime")
-    graph = Graph(read_onnx(path), onnx_float.HANDLERS, options.input_shape)
-    return float_model.translate(graph, options), False
+    with path.open("rb") as stream:
+        is_tflite = stream.read(8)[4:] == b"TFL3"
+    if is_tflite:
+        options.refuse(["input_shape"], "a TFLite model states its input's shape")
+        translation = _from_tflite(path, options.runtime or "litert")
+    else:
+        known = {*onnx_float.HANDLERS, *onnx_qdq.HANDLERS}
+        graph = Graph(read_onnx(path), known, options.input_shape)
+        options.refuse(["runtime"], "an ONNX model follows onnxruntime")
+        if not onnx_integer.is_quantised(graph):
+            return float_model.translate(graph, options), False
+        translation = onnx_integer.translate(graph)
+    options.refuse_float_options()
+    translation.drafts[0].table |= {"fit": options.fit} if options.fit else {}
+    return translation, True
+
+
+def _from_tflite(path: Path, runtime: str) -> Translation:
+    if find_spec("ai_edge_litert") is None:
+        raise InputError(
+            'reading TFLite needs the tflite extra; in refmodel\'s folder: pip install ".[tflite]"'
+        )
+    from refmodel.importers import tflite_model
+
+    return tflite_model.translate(path, runtime)
 
 
 def _compare(

@@ -106,10 +106,6 @@ def _sum(builder: Builder, graph: Graph, node: Node) -> None:
         builder.elementwise("add", {"op": "add"}, node.inputs, node.output)
 
 
-def _clip(builder: Builder, graph: Graph, node: Node) -> None:
-    builder.clip(node.inputs[0], node.output, *onnx_nodes.clip_limits(graph, node))
-
-
 def _lookup(builder: Builder, graph: Graph, node: Node) -> None:
     function = node.op.lower()
     builder.elementwise(function, {"op": "lookup", "function": function}, node.inputs, node.output)
@@ -141,8 +137,8 @@ HANDLERS: dict[str, Handler] = {
     "MatMul": _dense,
     "BatchNormalization": _batch_norm,
     "Sum": _sum,
-    "Relu": _clip,
-    "Clip": _clip,
+    "Relu": onnx_nodes.clip,
+    "Clip": onnx_nodes.clip,
     "Tanh": _lookup,
     "Sigmoid": _lookup,
     "MaxPool": _max_pool,

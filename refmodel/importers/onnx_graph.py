@@ -14,14 +14,13 @@ from onnx import ModelProto, NodeProto, helper, numpy_helper
 from refmodel import limits
 from refmodel.errors import InputError
 from refmodel.fixed import Array
-from refmodel.importers.builder import refusal
+from refmodel.importers.builder import UNKNOWN_OPERATOR, refusal
 from refmodel.importers.drafts import Dims, require
 from refmodel.importers.onnx_file import label
 from refmodel.importers.translation import Runner, in_batches_of
 from refmodel.onnx_check import session
 
 RESHAPES = ("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Identity")
-UNKNOWN_OPERATOR = "this operator is not supported"
 
 _SOFTMAXES = ("Softmax", "LogSoftmax", "QLinearSoftmax")
 _AFTER_SOFTMAX = (*RESHAPES, "Cast", "QuantizeLinear", "DequantizeLinear")

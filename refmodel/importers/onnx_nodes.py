@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 import numpy as np
 
 from refmodel.fixed import Array
-from refmodel.importers.builder import Builder
+from refmodel.importers.builder import UNKNOWN_OPERATOR, Builder
 from refmodel.importers.drafts import (
     CHW,
     HWC,
@@ -17,7 +17,7 @@ from refmodel.importers.drafts import (
     map_shape,
     require,
 )
-from refmodel.importers.onnx_graph import RESHAPES, UNKNOWN_OPERATOR, Graph, Node
+from refmodel.importers.onnx_graph import RESHAPES, Graph, Node
 from refmodel.shapes import Window
 
 Handler = Callable[[Builder, Graph, Node], object]
@@ -107,17 +107,26 @@ def reduced_axes(graph: Graph, node: Node) -> list[int]:
     return [2, 3]
 
 
-def pad(builder: Builder, graph: Graph, node: Node, zero: int = 0) -> None:
-    """`zero` is the stored value that stands for real zero."""
-    rank, mode = len(graph.dims[node.inputs[0]]), node.get("mode", "constant")
+def pad_settings(graph: Graph, node: Node) -> tuple[Array, str, float]:
+    """How much goes before and after each axis, the mode, and the value."""
+    rank = len(graph.dims[node.inputs[0]])
     sides = np.zeros((rank, 2), np.int64)
     axes = graph.constant(node, 3, range(rank))
     sides[axes] = graph.setting(node, "pads", 1, None).reshape(2, -1).T
+    return sides, node.get("mode", "constant"), graph.setting(node, "value", 2, 0).item()
+
+
+def pad(builder: Builder, graph: Graph, node: Node, zero: int = 0) -> None:
+    """`zero` is the stored value that stands for real zero."""
+    sides, mode, value = pad_settings(graph, node)
     if sides.any() and mode != "edge":
         require(mode == "constant", f"{mode} padding is not supported")
-        value = graph.setting(node, "value", 2, 0).item()
         require(value == zero, f"it pads with {value}, which does not stand for zero")
     builder.pad(node.inputs[0], node.output, sides, "edge" if mode == "edge" else "zero")
+
+
+def clip(builder: Builder, graph: Graph, node: Node, zero: int = 0) -> None:
+    builder.clip(node.inputs[0], node.output, *clip_limits(graph, node), zero)
 
 
 def _reshape(builder: Builder, graph: Graph, node: Node) -> None:

@@ -1,0 +1,239 @@
+"""Reading a TFLite file into plain values, and running its layers in LiteRT."""
+
+import copy
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from math import prod
+from pathlib import Path
+from typing import Any
+
+import flatbuffers  # type: ignore[import-untyped]
+import numpy as np
+from ai_edge_litert import interpreter
+from ai_edge_litert import schema_py_generated as schema
+
+from refmodel import limits
+from refmodel.errors import InputError
+from refmodel.fixed import Array
+from refmodel.importers.drafts import Dims, require
+from refmodel.importers.quantised import Grid
+from refmodel.importers.translation import Runner, in_batches_of
+
+RESHAPES = ("RESHAPE", "SQUEEZE", "EXPAND_DIMS")
+
+_DTYPES = ("FLOAT32", "FLOAT16", "INT8", "UINT8", "INT16", "INT32", "INT64")
+
+
+def names_of(enumeration: str) -> dict[int, str]:
+    members = vars(getattr(schema, enumeration))
+    return {number: name for name, number in members.items() if not name.startswith("_")}
+
+
+_OPERATORS, _TYPES = names_of("BuiltinOperator"), names_of("TensorType")
+
+
+@dataclass(frozen=True, eq=False)
+class Tensor:
+    key: str
+    dims: Dims
+    dtype: np.dtype[Any]
+    scales: Array
+    zero_points: Array
+    channel_axis: int
+    data: Array | None
+
+    @property
+    def grid(self) -> Grid:
+        return Grid.of(self.dtype, self.scales, self.zero_points)
+
+    @property
+    def values(self) -> Array:
+        require(self.data is not None, "its weights or settings are not dense constants")
+        return np.asarray(self.data)
+
+
+@dataclass(frozen=True, eq=False)
+class Operator:
+    number: int
+    op: str
+    inputs: tuple[Tensor | None, ...]
+    outputs: tuple[Tensor, ...]
+    options: Mapping[str, Any]
+
+    @property
+    def label(self) -> str:
+        return f"{self.op} (operator {self.number})"
+
+    @property
+    def output(self) -> Tensor:
+        return self.outputs[0]
+
+    @property
+    def reads(self) -> list[str]:
+        """A reshape's new shape is on its output, so whatever computes that is not needed."""
+        return [t.key for t in self.inputs[: 1 if self.op in RESHAPES else None] if t]
+
+    def input(self, position: int) -> Tensor:
+        tensor = self.optional(position)
+        require(tensor, f"its input {position + 1} is missing")
+        assert tensor
+        return tensor
+
+    def optional(self, position: int) -> Tensor | None:
+        return self.inputs[position] if position < len(self.inputs) else None
+
+    def option(self, name: str) -> Any:
+        require(name in self.options, f"its option {name} is missing")
+        return self.options[name]
+
+
+class TfliteFile:
+    """The first subgraph of a model."""
+
+    def __init__(self, path: Path) -> None:
+        self._bytes = path.read_bytes()
+        try:
+            self._model = schema.Model.GetRootAs(self._bytes, 0)
+            graph = self._model.Subgraphs(0)
+            count = graph.TensorsLength()
+            tensors = {n: self._tensor(n, graph.Tensors(n)) for n in range(count)}
+            self._parsed = [_unpacked(graph.Operators(n)) for n in range(graph.OperatorsLength())]
+            self.operators = [self._operator(n, op, tensors) for n, op in enumerate(self._parsed)]
+            self.inputs = [tensors[n] for n in _array(graph.InputsAsNumpy()).tolist()]
+            self.outputs = [tensors[n] for n in _array(graph.OutputsAsNumpy()).tolist()]
+            self.tensors = list(tensors.values())
+            self._codes = [
+                schema.OperatorCodeT.InitFromObj(self._model.OperatorCodes(n))
+                for n in range(self._model.OperatorCodesLength())
+            ]
+        except (InputError, MemoryError):
+            raise
+        except Exception:  # FlatBuffers checks nothing: damage shows up as any kind of error
+            raise InputError("this TFLite model is cut short or damaged; copy it again") from None
+
+    def _tensor(self, number: int, table: Any) -> Tensor:
+        dims = tuple(_array(table.ShapeAsNumpy()).tolist())
+        if min(dims, default=0) < 0 or len(dims) > 8:
+            raise ValueError(dims)
+        limits.require(f"tensor {number}'s size", prod(dims), limits.TENSOR_ELEMENTS, "tile it")
+        name = _TYPES.get(table.Type())
+        dtype = np.dtype(str(name).lower() if name in _DTYPES else "V1")
+        if not table.Buffer() < self._model.BuffersLength():
+            raise ValueError(table.Buffer())
+        buffer = self._model.Buffers(table.Buffer())
+        raw = _array(buffer.DataAsNumpy()).tobytes()
+        if buffer.Offset() > 1:  # the data follows the FlatBuffer
+            raw = np.frombuffer(self._bytes, "u1", buffer.Size(), buffer.Offset()).tobytes()
+        is_dense = raw and name in _DTYPES and table.Sparsity() is None
+        data = np.frombuffer(raw, dtype).reshape(dims) if is_dense else None
+        if (found := table.Quantization()) is None:
+            return Tensor(str(number), dims, dtype, _array(0), _array(0), 0, data)
+        scales, zero_points = _array(found.ScaleAsNumpy()), _array(found.ZeroPointAsNumpy())
+        # Some converters leave the weights' axis on a bias, which has only one.
+        axis = found.QuantizedDimension() if len(dims) > 1 else 0
+        return Tensor(str(number), dims, dtype, scales, zero_points, axis, data)
+
+    def _operator(self, number: int, parsed: Any, tensors: Mapping[int, Tensor]) -> Operator:
+        if not parsed.opcodeIndex < self._model.OperatorCodesLength() or not len(parsed.outputs):
+            raise ValueError(parsed.opcodeIndex)
+        code = self._model.OperatorCodes(parsed.opcodeIndex)
+        kind = max(code.BuiltinCode(), code.DeprecatedBuiltinCode())
+        name = _OPERATORS.get(kind, f"code {kind}")
+        if name == "CUSTOM":
+            name += f" {(code.CustomCode() or b'').decode(errors='replace')!r}"
+        return Operator(
+            number,
+            name,
+            tuple(None if n == -1 else tensors[n] for n in parsed.inputs),
+            tuple(tensors[n] for n in parsed.outputs),
+            vars(parsed.builtinOptions) if parsed.builtinOptions else {},
+        )
+
+    def runner(self, operators: Sequence[Operator], first: Tensor, wanted: Sequence[str]) -> Runner:
+        """LiteRT's reference kernels on these operators alone, fed at `first`."""
+        with _in_litert():
+            runtime = interpreter.Interpreter(
+                model_content=self._excerpt(operators, first, wanted),
+                experimental_op_resolver_type=interpreter.OpResolverType.BUILTIN_REF,
+            )
+            runtime.allocate_tensors()
+
+        def run(x: Array) -> Mapping[str, Array]:
+            with _in_litert():
+                runtime.set_tensor(int(first.key), np.ascontiguousarray(x, first.dtype))
+                runtime.invoke()
+                return {key: runtime.get_tensor(int(key)) for key in wanted}
+
+        return in_batches_of(first.dims[0], run)
+
+    def _excerpt(
+        self, operators: Sequence[Operator], first: Tensor, wanted: Sequence[str]
+    ) -> bytes:
+        """LiteRT aborts on some damage, so it gets only the parts that have been looked at."""
+        model = schema.ModelT(version=3, operatorCodes=[], buffers=[schema.BufferT()])
+        used = {first.key, *(key for op in operators for key in (*op.reads, op.output.key))}
+        graph = schema.SubGraphT(
+            tensors=[_packed(t, model.buffers) if t.key in used else _UNUSED for t in self.tensors],
+            inputs=[int(first.key)],
+            outputs=[int(key) for key in wanted],
+            operators=[],
+        )
+        for op in operators:
+            parsed = copy.copy(self._parsed[op.number])
+            code = self._codes[parsed.opcodeIndex]
+            if op.op in RESHAPES:
+                reshape = schema.BuiltinOperator.RESHAPE
+                code = schema.OperatorCodeT(deprecatedBuiltinCode=reshape, builtinCode=reshape)
+                parsed.inputs = parsed.inputs[:1]
+                parsed.builtinOptionsType = schema.BuiltinOptions.ReshapeOptions
+                parsed.builtinOptions = schema.ReshapeOptionsT(newShape=list(op.output.dims))
+            parsed.opcodeIndex = len(model.operatorCodes)
+            model.operatorCodes.append(code)
+            graph.operators.append(parsed)
+        model.subgraphs, builder = [graph], flatbuffers.Builder(len(self._bytes))
+        builder.Finish(model.Pack(builder), b"TFL3")
+        return bytes(builder.Output())
+
+
+_UNUSED = schema.TensorT(shape=[1])
+
+
+def _array(found: Any) -> Array:
+    """FlatBuffers gives 0 for a vector that is absent."""
+    return found if isinstance(found, np.ndarray) else np.zeros(0, np.float32)
+
+
+def _unpacked(table: Any) -> Any:
+    whole = schema.OperatorT.InitFromObj(table)
+    return schema.OperatorT(
+        opcodeIndex=whole.opcodeIndex,
+        inputs=_array(whole.inputs).tolist(),
+        outputs=_array(whole.outputs).tolist(),
+        builtinOptionsType=whole.builtinOptionsType,
+        builtinOptions=whole.builtinOptions,
+    )
+
+
+def _packed(tensor: Tensor, buffers: list[Any]) -> Any:
+    type = getattr(schema.TensorType, tensor.dtype.name.upper())
+    packed = schema.TensorT(shape=list(tensor.dims), type=type)
+    if tensor.scales.size:
+        packed.quantization = schema.QuantizationParametersT(
+            scale=tensor.scales,
+            zeroPoint=tensor.zero_points,
+            quantizedDimension=tensor.channel_axis,
+        )
+    if tensor.data is not None:
+        packed.buffer = len(buffers)
+        buffers.append(schema.BufferT(data=np.frombuffer(tensor.data.tobytes(), np.uint8)))
+    return packed
+
+
+@contextmanager
+def _in_litert() -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, RuntimeError, AttributeError) as error:
+        reason = " ".join(str(error).split())[:400]
+        raise InputError(f"LiteRT cannot run it ({reason}); convert the model again") from None
