@@ -2,11 +2,26 @@
 
 import os
 import subprocess
+from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
+from conftest import unavailable
+from strategies import build
+
+from refmodel import gen_vectors
 from refmodel.testbench import write_testbench
 
 PROGRAMS = {"icarus": ("iverilog", "vvp"), "verilator": ("verilator", "g++"), "ghdl": ("ghdl",)}
+FLOWS = {
+    "icarus": ("sv", "icarus"),
+    "verilator": ("sv", "verilator"),
+    "ghdl": ("vhdl", "ghdl"),
+    "cocotb": ("cocotb", "icarus"),
+}
+UNOPTIMISED = ("OPT_FAST=-O0", "OPT_GLOBAL=-O0")
 
 
 class Run(NamedTuple):
@@ -20,11 +35,32 @@ class Run(NamedTuple):
         return self.status != 0 and reason in self.text and "PASS: " not in self.text
 
 
-def make(folder, sim, *variables):
+class Flow:
+    """A language and a simulator, which must be installed."""
+
+    def __init__(self, need, name):
+        self.lang, self.sim = FLOWS[name]
+        need("make", *PROGRAMS[self.sim])
+        if self.lang == "cocotb" and not find_spec("cocotb"):
+            unavailable("cocotb is not installed")
+
+    def write(self, vectors, folder, **options):
+        return write_testbench(vectors, self.lang, folder, **options)
+
+    def run(self, folder, *variables):
+        shared = _verilator_runtime()[1] if self.sim == "verilator" else ()
+        return make(folder, f"SIM={self.sim}", *shared, *variables)
+
+    def simulate(self, vectors, folder, **options):
+        self.write(vectors, folder, **options)
+        return self.run(folder)
+
+
+def make(folder, *variables):
     """From another folder, and with no virtual environment on the PATH."""
-    path = [p for p in os.environ["PATH"].split(os.pathsep) if not os.access(f"{p}/activate", 0)]
+    path = [p for p in os.environ["PATH"].split(os.pathsep) if not Path(p, "activate").exists()]
     done = subprocess.run(
-        ["make", "-C", folder, f"SIM={sim}", *variables],
+        ["make", "-C", folder, *variables],
         cwd="/",
         env={"PATH": os.pathsep.join(path)},
         stdout=subprocess.PIPE,
@@ -36,7 +72,26 @@ def make(folder, sim, *variables):
     return Run(done.returncode, done.stdout)
 
 
-def simulate(vectors, lang, folder, sim, *variables, layer=None):
-    written = write_testbench(vectors, lang, folder, layer=layer)
-    assert not written.no_example
-    return make(folder, sim, *variables)
+def small_conv(**changes):
+    layer = {
+        "name": "conv-1",
+        "op": "conv",
+        "filters": 3,
+        "kernel": 3,
+        "weights": {"type": "s6f5"},
+        "bias": {"type": "s9f5"},
+        "output": {"type": "s10f1"},
+    }
+    return build([2, 5, 5], "s6", layer | changes)
+
+
+@cache
+def _verilator_runtime():
+    """Builds it once. Returns the folder that holds it, and the variables that make use of it."""
+    kept = TemporaryDirectory()
+    folder = Path(kept.name)
+    write_testbench(gen_vectors(small_conv(), folder / "set", cases=1), "sv", folder)
+    run = make(folder, "SIM=verilator", *UNOPTIMISED)
+    assert run.passed(), run.text
+    objects = " ".join(map(str, folder.glob("refmodel-build/obj/verilated*.o")))
+    return kept, (*UNOPTIMISED, "VK_GLOBAL_OBJS=", f"LOADLIBES={objects}")

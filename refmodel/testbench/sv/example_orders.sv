@@ -8,6 +8,7 @@ localparam integer MOST_TERMS = 12;
 // The index along one axis at a slot. In a partial tile it lies outside the tensor.
 function automatic integer index_at(input logic [96*MOST_TERMS-1:0] order, input integer slot,
                                     input integer axis);
+  /* verilator no_inline_task */
   integer n, rest, divisor, extent;
   index_at = 0;
   rest = slot;
@@ -22,6 +23,7 @@ endfunction
 // What the index along one axis adds to an element's slot.
 function automatic integer slot_part(input logic [96*MOST_TERMS-1:0] order, input integer axis,
                                      input integer index);
+  /* verilator no_inline_task */
   integer n, stride, divisor, extent;
   slot_part = 0;
   stride = 1;

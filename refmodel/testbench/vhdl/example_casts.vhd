@@ -30,10 +30,9 @@ end package;
 
 package body example_casts is
   function number(word : std_logic_vector; is_signed : boolean; fraction : integer) return sfixed is
-    constant top : std_logic := word(word'left);
   begin
     if is_signed then
-      return to_sfixed(top & word, word'length - fraction, -fraction);
+      return to_sfixed(word(word'left) & word, word'length - fraction, -fraction);
     end if;
     return to_sfixed('0' & word, word'length - fraction, -fraction);
   end function;
@@ -52,11 +51,11 @@ package body example_casts is
     constant last     : integer := -fraction;
     constant high     : integer := maximum(value'high, last) + 2;
     constant low      : integer := minimum(value'low, last - 2);
-    constant wide     : sfixed(high downto low) := resized(value, high, low);
-    constant down     : sfixed(high downto last) := wide(high downto last);
-    constant half     : std_logic := wide(last - 1);
-    constant more     : std_logic := or wide(last - 2 downto low);
-    constant negative : std_logic := wide(high);
+    variable wide     : sfixed(high downto low) := resized(value, high, low);
+    variable down     : sfixed(high downto last) := wide(high downto last);
+    variable half     : std_logic := wide(last - 1);
+    variable more     : std_logic := or wide(last - 2 downto low);
+    variable negative : std_logic := wide(high);
     variable up       : sfixed(last + 1 downto last) := "00";
   begin
     case mode is
@@ -77,8 +76,7 @@ package body example_casts is
   function cast(value : sfixed; goal : cast_t) return sfixed is
     constant last    : integer := -goal.fraction;
     constant top     : integer := last + goal.bits - 1;
-    constant rounded : sfixed := round_off(value, goal.fraction, goal.rounding);
-    constant wide    : sfixed := resized(rounded, maximum(rounded'high, top + 1), last);
+    variable wide    : sfixed(maximum(value'high + 2, top + 1) downto last);
     variable lowest, highest, kept : sfixed(top + 1 downto last);
   begin
     highest := (others => '1');
@@ -92,6 +90,7 @@ package body example_casts is
       end if;
     end if;
 
+    wide := resized(round_off(value, goal.fraction, goal.rounding), wide'high, last);
     kept := wide(top + 1 downto last);
     if lowest <= wide and wide <= highest then
       return kept;

@@ -109,7 +109,7 @@ begin
     variable channel, i, j : natural;
 
     impure function pixel return pixel_t is
-      constant map_index : natural := depth / (OUT_CHANNELS / GROUPS) * CHANNELS + channel;
+      variable map_index : natural := depth / (OUT_CHANNELS / GROUPS) * CHANNELS + channel;
       variable row       : integer := height * STRIDE_H + i * DILATION_H - PAD_TOP;
       variable column    : integer := width * STRIDE_W + j * DILATION_W - PAD_LEFT;
     begin

@@ -56,10 +56,12 @@ architecture rtl of example_output is
   -- A quotient with two bits to spare, made odd if it is inexact. It rounds as the exact one does.
   function quotient(value : sfixed; divisor : positive) return sfixed is
     constant low      : integer := minimum(value'low, -OUT_FRACTION) - 2;
-    constant dividend : signed := signed(to_slv(resized(value, value'high + 1, low)));
-    constant size     : unsigned := unsigned(abs dividend);
-    variable whole    : signed(dividend'length - 1 downto 0);
+    variable dividend : signed(value'high + 1 - low downto 0);
+    variable size     : unsigned(dividend'range);
+    variable whole    : signed(dividend'range);
   begin
+    dividend := signed(to_slv(resized(value, value'high + 1, low)));
+    size := unsigned(abs dividend);
     whole := signed(size / to_unsigned(divisor, 31));
     if size rem to_unsigned(divisor, 31) /= 0 then
       whole(0) := '1';
@@ -70,7 +72,7 @@ architecture rtl of example_output is
 
   function divided_and_rounded(value : sfixed; divisor : positive; shift : integer)
     return rounded_t is
-    constant later : natural := maximum(shift + POINT_DROP - 31, 0);
+    variable later : natural := maximum(shift + POINT_DROP - 31, 0);
   begin
     if AVERAGE then
       return rounded(quotient(value, divisor));
