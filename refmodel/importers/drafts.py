@@ -63,14 +63,15 @@ class Draft:
     def clips(self) -> bool:
         return (self.low, self.high) != (-inf, inf)
 
-    def stays_above(self, zero: int) -> bool:
-        """Whether no output can be below `zero`, going by activations and not by any data."""
+    @property
+    def is_never_negative(self) -> bool:
+        """In a float model, going by its activations and not by any data."""
         seen, open_ = {self}, [self]
         while open_:
             draft = open_.pop()
-            if draft.low >= zero or draft.kind == "sigmoid":
+            if draft.low >= 0 or draft.kind == "sigmoid":
                 continue
-            if draft.kind not in ("pool", "pad", "add", "clip", "tanh") or draft.high < zero:
+            if draft.kind not in ("pool", "pad", "add", "clip", "tanh") or draft.high < 0:
                 return False
             open_ += set(draft.inputs) - seen
             seen.update(draft.inputs)

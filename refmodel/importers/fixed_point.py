@@ -42,7 +42,7 @@ class FixedPoint:
     def _output_type(self, draft: Draft) -> NumberType:
         if _keeps_type(draft):
             return self.types[draft.inputs[0]]
-        return self.spreads[draft].best_type(not draft.stays_above(0), self.activation_bits)
+        return self.spreads[draft].best_type(not draft.is_never_negative, self.activation_bits)
 
     def _mac(self, draft: Draft) -> None:
         self._absorb(draft)

@@ -113,7 +113,7 @@ def _lookup(builder: Builder, graph: Graph, node: Node) -> None:
 
 def _max_pool(builder: Builder, graph: Graph, node: Node) -> None:
     x, table = node.inputs[0], onnx_nodes.pool_table(graph, node, "max")
-    builder.pool(x, node.output, table, takes_zeros=builder.view(x).draft.stays_above(0))
+    builder.pool(x, node.output, table, takes_zeros=builder.view(x).draft.is_never_negative)
 
 
 def _average_pool(builder: Builder, graph: Graph, node: Node) -> None:

@@ -92,6 +92,8 @@ class Graph:
         self._fixed = {tensor.name for tensor in model.graph.initializer}
         ports = [port for port in model.graph.input if port.name not in self._fixed]
         self.nodes = self._varying()
+        if fixed := self._fixed.intersection(self.outputs):
+            raise InputError(f"its output {min(fixed)!r} ignores the input; export it again")
         self.readers = defaultdict[str, list[Node]](list)
         for node in self.nodes:
             for name in node.value_inputs:

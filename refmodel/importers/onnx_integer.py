@@ -16,6 +16,7 @@ from refmodel.importers.onnx_nodes import Handler
 from refmodel.importers.onnx_qdq import OUTPUT_SCALE, Fused, grid_at
 from refmodel.importers.quantised import Grid
 from refmodel.importers.translation import Translation, needed
+from refmodel.shapes import Window
 
 _BIAS = {"QLinearConv": 8, "QLinearMatMul": 8, "QGemm": 6}  # QLinearMatMul has no input 8
 
@@ -56,8 +57,9 @@ def _as_deployed(source: Graph, first: Grid, output: str, last: Grid) -> Callabl
         if source.dtype.kind == "f":
             x = (x.astype(np.float64) - first.zero_point) * first.scale
         y = run(x)[output]
-        is_float = y.dtype.kind == "f"
-        return np.rint(y / last.scale).astype(np.int64) + last.zero_point if is_float else y
+        if y.dtype.kind == "f":
+            y = np.rint(y.astype(np.float64) / last.scale) + last.zero_point
+        return np.asarray(y.clip(*last.type.range), np.int64)
 
     return stored_outputs
 
@@ -155,16 +157,21 @@ def _global_average(builder: Builder, graph: Graph, node: Node) -> None:
 def _average(builder: Builder, graph: Graph, node: Node) -> None:
     require(not node.get("channels_last"), "channels_last is not supported")
     table = onnx_nodes.pool_table(graph, node, "avg")
-    if table["kernel"] == graph.dims[node.inputs[0]][2:] and not any(table["padding"]):
+    _, _, rows, columns = graph.dims[node.inputs[0]]
+    if table["kernel"] == (rows, columns) and not any(table["padding"]):
         _global_average(builder, graph, node)  # as onnxruntime does, and it rounds otherwise
         return
+    if table["ceil_mode"] and table["count_padding"]:  # this kernel counts the overhang too
+        geometry = {key: table[key] for key in ("kernel", "stride", "padding")}
+        border = Window.over((rows, columns), **geometry, ceil=True).border
+        table |= {"padding": border, "ceil_mode": False}
     table |= _with_float_scales(_input(builder, graph, node), _output(graph, node))
     builder.pool(node.inputs[0], node.output, table)
 
 
 def _max_pool(builder: Builder, graph: Graph, node: Node) -> None:
     x, table = node.inputs[0], onnx_nodes.pool_table(graph, node, "max")
-    builder.pool(x, node.output, table, quantised.pads_like_max_pool(builder.view(x).draft))
+    builder.pool(x, node.output, table, quantised.is_never_negative(builder.view(x).draft))
 
 
 def _at_zero_point(

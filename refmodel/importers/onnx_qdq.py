@@ -86,6 +86,9 @@ class Fused:
                 self.refused.append((node.label, str(error)))
             except _Lost:
                 pass
+        if not self.refused:
+            side_outputs = (name for name in graph.outputs if name not in self.stored)
+            self.refused += [(f"output {name!r}", "it is a side output") for name in side_outputs]
 
     def _start(self) -> None:
         graph = self._graph

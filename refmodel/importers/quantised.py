@@ -90,11 +90,12 @@ def stored_as(draft: Draft) -> Table:
     return {"type": table.get("type", "s8"), "zero_point": table.get("zero_point", 0)}
 
 
-def pads_like_max_pool(draft: Draft) -> bool:
-    """Whether a border of real zeros round this map could never win a maximum outright."""
+def is_never_negative(draft: Draft) -> bool:
+    """Whether no value of this map is below real zero, so that a border of zeros never wins."""
     stored = stored_as(draft)
     lowest = NumberType.parse(stored["type"]).range.low
-    return bool(stored["zero_point"] == lowest or draft.stays_above(stored["zero_point"]))
+    before = draft.inputs[0] if draft.kind == "pad" else draft
+    return bool(max(lowest, before.low) >= stored["zero_point"])
 
 
 def write_activations(drafts: Sequence[Draft]) -> None:

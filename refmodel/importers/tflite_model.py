@@ -152,7 +152,7 @@ def _require_same_grid(op: Operator) -> None:
 def _pool(builder: Builder, op: Operator, table: Table) -> None:
     _require_same_grid(op)
     x, kernel = op.input(0).key, (op.option("filterHeight"), op.option("filterWidth"))
-    takes_zeros = table["mode"] == "max" and quantised.pads_like_max_pool(builder.view(x).draft)
+    takes_zeros = table["mode"] == "max" and quantised.is_never_negative(builder.view(x).draft)
     table = table | {"kernel": kernel} | _window(op, kernel)
     draft = builder.pool(x, op.output.key, table, takes_zeros)
     if table["mode"] == "avg":

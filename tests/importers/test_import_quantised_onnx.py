@@ -140,6 +140,9 @@ OPERATORS = {
         *given, kernel_shape=[3, 3], pads=[1] * 4, count_include_pad=1
     ),
     "ceil mode": lambda *given: pool(*given, kernel_shape=[3, 3], strides=[2, 2], ceil_mode=1),
+    "overhang counted": lambda *given: pool(
+        *given, kernel_shape=[3, 3], strides=[2, 2], ceil_mode=1, count_include_pad=1
+    ),
     "average of the whole map": lambda *given: pool(*given, kernel_shape=[6, 4]),
     "global average": lambda m, a, b: m.QLinearGlobalAveragePool("x", *a, *b, **MICROSOFT),
     "another scale": lambda m, a, b: m.QuantizeLinear(m.DequantizeLinear("x", *a), *b),
