@@ -11,12 +11,16 @@ from refmodel.errors import CheckError, InputError, RefmodelError
 
 if TYPE_CHECKING:
     from refmodel.compare import compare_dump as compare_dump
+    from refmodel.evaluation import evaluate as evaluate
+    from refmodel.importers import import_model as import_model
     from refmodel.network import Network as Network
     from refmodel.network import load as load
     from refmodel.network import run as run
     from refmodel.network.summary import show as show
     from refmodel.onnx_check import export_onnx as export_onnx
+    from refmodel.report import write_report as write_report
     from refmodel.stimulus.files import InputOptions as InputOptions
+    from refmodel.testbench import write_testbench as write_testbench
     from refmodel.vectorset import VectorSet as VectorSet
     from refmodel.vectorset.explain import explain as explain
     from refmodel.vectorset.generate import gen_vectors as gen_vectors
@@ -31,14 +35,18 @@ _HOMES = {
     "Network": "network",
     "VectorSet": "vectorset",
     "compare_dump": "compare",
+    "evaluate": "evaluation",
     "explain": "vectorset.explain",
     "export_onnx": "onnx_check",
     "gen_vectors": "vectorset.generate",
+    "import_model": "importers",
     "load": "network",
     "qualify": "vectorset.qualify",
     "run": "network",
     "show": "network.summary",
     "verify": "vectorset.verify",
+    "write_report": "report",
+    "write_testbench": "testbench",
 }
 
 __all__ = ["CheckError", "InputError", "RefmodelError", *_HOMES]

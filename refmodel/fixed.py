@@ -144,6 +144,10 @@ class Rounding(StrEnum):
         """Whether it looks only at the dropped bits, and not at the sign or the last kept bit."""
         return self in (Rounding.FLOOR, Rounding.CEIL, Rounding.HALF_UP, Rounding.HALF_DOWN)
 
+    @property
+    def sees_sign(self) -> bool:
+        return not self.is_blind and self not in (Rounding.HALF_EVEN, Rounding.TO_ODD)
+
     @classmethod
     def parse(cls, text: str) -> "Rounding":
         name = "half_up" if text == "Nearest" else _plain(text)  # MATLAB's, as MATLAB spells it

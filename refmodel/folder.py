@@ -124,8 +124,12 @@ def write_files(folder: Path, contents: Mapping[str, bytes], kind: str, force: b
     with staged(folder, contents, record, force) as staging:
         for name, data in contents.items():
             (staging / name).write_bytes(data)
-        files = {name: {"sha256": sha256(staging / name)} for name in contents}
-        (staging / record).write_text(json.dumps({"files": files}, indent=1) + "\n")
+        write_record(staging, contents, record)
+
+
+def write_record(staging: Path, names: Collection[str], record: str) -> None:
+    files = {name: {"sha256": sha256(staging / name)} for name in names}
+    (staging / record).write_text(json.dumps({"files": files}, indent=1) + "\n")
 
 
 def write_file(path: Path, data: bytes, mark: bytes, force: bool) -> None:

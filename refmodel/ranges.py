@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from refmodel.fixed import SIGNIFICANT_BITS, Array, Cast, MapSpec, Overflow, Range
+from refmodel.fixed import SIGNIFICANT_BITS, Array, Cast, MapSpec, Overflow, Range, Rounding
 from refmodel.primitives import (
     QUARTERS,
     Add,
@@ -55,12 +55,18 @@ class Bounds(NamedTuple):
     def range(self) -> Range:
         return Range(int(self.low.min()), int(self.high.max()))
 
-    def at(self, fraction: int) -> "Bounds":
-        """After moving the binary point, under any rounding."""
+    def at(self, fraction: int, rounding: Rounding | None = None) -> "Bounds":
+        """After moving the binary point, with this rounding or any."""
         drop = self.fraction - fraction
-        if drop > 0:
-            return Bounds(self.low >> drop, -(-self.high >> drop), fraction)
-        return Bounds(self.low << -drop, self.high << -drop, fraction)
+        if drop <= 0:
+            return Bounds(self.low << -drop, self.high << -drop, fraction)
+        least, most, half = 0, (1 << drop) - 1, 1 << drop - 1  # what a rounding may add first
+        if rounding in (Rounding.FLOOR, Rounding.CEIL):
+            least = most = most * (rounding is Rounding.CEIL)
+        elif rounding and rounding.startswith("half_"):
+            least = half - (rounding is not Rounding.HALF_UP)
+            most = half - (rounding is Rounding.HALF_DOWN)
+        return Bounds(self.low + least >> drop, self.high + most >> drop, fraction)
 
     def plus(self, other: "Bounds") -> "Bounds":
         return Bounds(self.low + other.low, self.high + other.high, self.fraction)
@@ -87,6 +93,10 @@ class MacBounds:
     """The bounds inside one WindowMac. Every term can be zero, so partial sums only spread."""
 
     op: WindowMac
+
+    @property
+    def _rounding(self) -> Rounding | None:
+        return self.op.accumulator.rounding if self.op.accumulator else None
 
     @cached_property
     def _weight_sums(self) -> tuple[Array, Array]:
@@ -131,9 +141,9 @@ class MacBounds:
         """What each step adds to the accumulator, as [depth, step]."""
         op, terms = self.op, self.products
         if op.product:
-            terms = terms.at(op.term_fraction).overflowed(op.product)
+            terms = terms.at(op.term_fraction, op.product.rounding).overflowed(op.product)
         low, high = ((end[:, op.steps] * (op.steps >= 0)).sum(axis=2) for end in terms[:2])
-        return Bounds(low, high, terms.fraction).at(op.fraction)
+        return Bounds(low, high, terms.fraction).at(op.fraction, self._rounding)
 
     @cached_property
     def terms(self) -> Bounds:
@@ -151,7 +161,7 @@ class MacBounds:
         bias, fraction = self.op.bias, self.op.fraction
         if bias is None:
             return Bounds.between(Range(0, 0), fraction)
-        return Bounds(bias.values, bias.values, bias.fraction).at(fraction)
+        return Bounds(bias.values, bias.values, bias.fraction).at(fraction, self._rounding)
 
     @cached_property
     def total(self) -> Bounds:

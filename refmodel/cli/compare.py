@@ -66,6 +66,5 @@ def _print(results: "Comparisons", vectors: Path) -> None:
         for line in words.diagnosis(wrong):
             click.echo(line)
         at = "{0.case},{0.channel},{0.height},{0.width}".format(wrong.first[0])
-        click.echo(
-            f"Step by step: refmodel explain {output.quoted(vectors)} --layer {wrong.layer} --at {at}"
-        )
+        where = f"{output.quoted(vectors)} --layer {wrong.layer} --at {at}"
+        click.echo(f"Step by step: refmodel explain {where}")

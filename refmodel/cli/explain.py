@@ -62,15 +62,15 @@ def _rows(steps: "list[Explained]") -> list[list[str]]:
 def _operand(operand: "Operand") -> str:
     if operand.index is None:
         return f"padding = {operand.value}"
-    lane = f".{operand.lane}" if operand.lane else ""
-    return f"{operand.tensor}[{','.join(map(str, operand.index))}] @{operand.word}{lane} = {operand.value}"
+    place = f"@{operand.word}" + f".{operand.lane}" * bool(operand.lane)
+    return f"{operand.tensor}[{','.join(map(str, operand.index))}] {place} = {operand.value}"
 
 
 def _number(value: int | Fraction) -> str:
     """In decimal, with an ellipsis where digits are left out."""
     if value.denominator == 1:
         return str(value)
-    whole, part = divmod(int(abs(value) * 10**12), 10**12)
+    whole, part = divmod(abs(value.numerator) * 10**12 // value.denominator, 10**12)
     digits = f"{part:012}"
     digits = digits.rstrip("0") if 10**12 % value.denominator == 0 else f"{digits}..."
     return f"{'-' * (value < 0)}{whole}.{digits}"

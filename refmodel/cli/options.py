@@ -59,7 +59,8 @@ def network(command: Command) -> Command:
     def load_first(net: str, settings: tuple[str, ...], seed: int, **others: Any) -> None:
         from refmodel.network import load
 
-        command(network=load(net, settings, seed), **others)
+        last = (others.get("layer") or "").rpartition(":")[2].strip()
+        command(network=load(net, settings, seed, last), **others)
 
     return load_first
 

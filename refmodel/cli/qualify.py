@@ -1,4 +1,3 @@
-from collections import Counter
 from itertools import groupby
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -30,22 +29,12 @@ def command(vectors: Path, everything: bool, as_json: bool) -> None:
 
 
 def _print(result: "Qualification", everything: bool) -> None:
-    lists = {"caught": result.caught, "missed": result.missed, "equivalent": result.equivalent}
-    counts = [Counter(record["fault"] for record in records) for records in lists.values()]
-    kinds = dict.fromkeys(kind for count in counts for kind in count)
-    output.print_table([("fault", *lists), *((k, *(count[k] for count in counts)) for k in kinds)])
-
-    click.echo("\nCoverage")
-    output.print_table(
-        [(p.layer, p.point, p.hits if p.reachable else "-", p.status) for p in result.coverage],
-        "  ",
-    )
+    output.print_table(result.count_rows)
+    click.echo()
+    output.print_table(result.coverage_rows)
     _print_records("Equivalent: proved unable to change any output", result.equivalent, everything)
     _print_records("Missed", result.missed, everything)
-    click.echo(
-        f"\nSeen at {', '.join(result.observed)}: {len(result.caught):,} faults caught, "
-        f"{len(result.missed):,} missed, {len(result.equivalent):,} equivalent."
-    )
+    click.echo(f"\n{result.verdict}")
     if result.missed:
         click.echo(
             "Vectors for a single layer (--layer), with the default stimulus, catch the most."

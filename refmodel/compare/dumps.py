@@ -35,9 +35,9 @@ class Reading:
     def selection(self) -> Selection:
         return Selection(self.skip, self.count, self.column, self.valid, self.radix)
 
-    def storage(self, vectors: VectorSet, layer: str, format: str) -> Storage:
+    def storage(self, vectors: VectorSet, layer: str) -> Storage:
         ours = vectors.storage(f"{layer}.output")
-        order, lanes = ours.order, ours.lanes
+        order, lanes, format = ours.order, ours.lanes, self.format or ours.format
         if format == "npy":
             order, lanes = Order.plain(MAP_AXES, order.shape), 1
         if self.layout:

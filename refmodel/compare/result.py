@@ -4,6 +4,8 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from refmodel.fixed import Array, Range
 from refmodel.memory import Selection, Storage
 
@@ -65,33 +67,33 @@ class Comparison:
 
     @property
     def length_problem(self) -> str | None:
-        words, wanted, depth, skip = (
-            self.words,
-            self.expected_words,
-            self.storage.depth,
-            self.selection.skip,
-        )
-        if words == wanted:
-            return None
+        words, wanted, skip = self.words, self.expected_words, self.selection.skip
         after = f" after the {skip:,} skipped" * bool(skip)
+        size = f"it has {words:,} words{after}, not {wanted:,}"
         if words == 0:
             remedy = "Lower --skip." if skip else "Did the simulation run, and close the file?"
             return f"The dump is empty{after}: {wanted:,} words are missing. {remedy}"
-        size = f"it has {words:,} words{after}, not {wanted:,}"
         if words < wanted:
-            remedy = "Check that the simulation ran to its end, and --lanes, --skip and --count."
-            if self.selection.count is not None and self.selection.count < wanted:
-                remedy = "Raise --count."
-            if words % depth == 0:
-                remedy += f" If only the first {words // depth} of the cases ran, give --cases {words // depth}."
-            return f"The dump is {wanted - words:,} short: {size}. {remedy}"
-        extra = words - wanted
-        remedy = f"If they follow the frame, give --count {wanted}; if they lead it, --skip {skip + extra}."
+            return f"The dump is {wanted - words:,} short: {size}. {self._if_short}"
+        if words > wanted:
+            return f"The dump is {words - wanted:,} too long: {size}. {self._if_long}"
+        return None
+
+    @property
+    def _if_short(self) -> str:
+        remedy = "Check that the simulation ran to its end, and --lanes, --skip and --count."
+        if self.selection.count == self.words:
+            remedy = "Raise --count."
+        cases, rest = divmod(self.words, self.storage.depth)
+        return remedy + f" If only the first cases ran, give --cases {cases}." * (rest == 0)
+
+    @property
+    def _if_long(self) -> str:
+        count, extra = f"give --count {self.expected_words}", self.words - self.expected_words
         if self.unknown_surplus == extra:
-            remedy = f"They are all unknown, as in a memory larger than the frame; give --count {wanted}."
-        elif words % wanted == 0 and self.storage.lanes == words // wanted:
-            remedy = "If it has one value a word, give --lanes 1."
-        return f"The dump is {extra:,} too long: {size}. {remedy}"
+            return f"The extra ones are unknown, as in a memory larger than the frame; {count}."
+        skip = f"--skip {self.selection.skip + extra}"
+        return f"If the extra ones follow the frame, {count}; if they lead it, {skip}."
 
     @property
     def pattern(self) -> dict[str, Any] | None:
@@ -103,8 +105,8 @@ class Comparison:
         return {
             "cases": self.cases_wrong,
             "channels": [c for c in range(channels) if counts[c].any()],
-            "rows": counts.any(axis=(0, 2)).nonzero()[0].tolist(),
-            "columns": counts.any(axis=(0, 1)).nonzero()[0].tolist(),
+            "rows": np.flatnonzero(counts.any(axis=(0, 2))).tolist(),
+            "columns": np.flatnonzero(counts.any(axis=(0, 1))).tolist(),
             "border": None if interior is None else self.mismatches - interior,
             "interior": interior,
             "errors": self.errors and list(self.errors),

@@ -1,7 +1,6 @@
 """`compare`, from Python."""
 
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
@@ -81,53 +80,51 @@ def _compared(vectors: VectorSet, layer: str, path: Path, how: Reading, cases: i
     if not (how.format or declared) and ours not in (*_RADICES, "raw"):
         raise InputError(f"{path}: cannot tell its format; give --format, such as hex or dec")
 
-    def attempt(reading: Reading, format: str, cases: int) -> Comparison:
-        return match(
-            vectors, layer, path, reading.storage(vectors, layer, format), reading.selection, cases
-        )
+    def attempt(reading: Reading, cases: int) -> Comparison | InputError:
+        try:
+            storage = reading.storage(vectors, layer)
+            return match(vectors, layer, path, storage, reading.selection, cases)
+        except InputError as error:
+            return error
 
-    result, failure = None, None
-    try:
-        result = attempt(how, format, cases)
-    except InputError as error:
-        failure = error
-    if result is not None and not result.mismatches:
+    chosen = replace(how, format=format)
+    result = attempt(chosen, cases)
+    if isinstance(result, Comparison) and not result.mismatches:
         return result
     if how.format is None and format != ours and ours in _RADICES:
-        with suppress(InputError):  # the set's format is the default, whatever the file is called
-            if as_the_set := attempt(how, ours, cases):
-                return as_the_set
-    for option, reading, other in _other_readings(how, format, result):
-        with suppress(InputError):
-            trial = attempt(reading, other, 1)
-            wrong = attempt(how, format, 1).mismatches if result is not None else trial.compared
-            if (
-                wrong > trial.compared // 8
-                and trial.mismatches * _CLEARLY_BETTER < wrong
-                and trial.compared > 3
-            ):
-                failure = InputError(
-                    f"{path} was read as {format}, but it fits the set far better another way; give {option}"
-                )
-                break
-    if failure:
-        raise failure
-    assert result is not None
+        # The set's format is the default, whatever the file is called.
+        as_the_set = attempt(replace(how, format=ours), cases)
+        if isinstance(as_the_set, Comparison) and as_the_set.match:
+            return as_the_set
+    first_case = attempt(chosen, 1)
+    for option, reading in _other_readings(chosen, result):
+        if _is_clearly_better(attempt(reading, 1), first_case):
+            problem = result if isinstance(result, InputError) else f"{path} was read as {format}"
+            raise InputError(f"{problem}. It fits the set far better with {option}")
+    if isinstance(result, InputError):
+        raise result
     return result
 
 
-def _other_readings(
-    how: Reading, format: str, result: Comparison | None
-) -> Iterator[tuple[str, Reading, str]]:
-    if format in _RADICES:
-        yield from ((f"--format {radix}", how, radix) for radix in _RADICES if radix != format)
-    if result is not None and 0 < result.words < result.expected_words and result.unknown:
+def _other_readings(how: Reading, result: Comparison | InputError) -> Iterator[tuple[str, Reading]]:
+    for radix in _RADICES if how.format in _RADICES else ():
+        if radix != how.format:
+            yield f"--format {radix}", replace(how, format=radix)
+    if isinstance(result, Comparison):
         lanes = round(result.expected_words * result.storage.lanes / result.words)
-        yield f"--lanes {lanes}", replace(how, lanes=lanes), format
+        if lanes not in (0, result.storage.lanes):
+            yield f"--lanes {lanes}", replace(how, lanes=lanes)
+
+
+def _is_clearly_better(trial: Comparison | InputError, usual: Comparison | InputError) -> bool:
+    if isinstance(trial, InputError) or trial.compared < _CLEARLY_BETTER:
+        return False
+    wrong = trial.compared if isinstance(usual, InputError) else usual.mismatches
+    return wrong > max(trial.compared // 16, trial.mismatches * _CLEARLY_BETTER)
 
 
 def _diagnose(vectors: VectorSet, result: Comparison, suspects: set[str]) -> None:
-    from refmodel.faults.diagnosis import diagnose  # a dump that matches needs no catalogue
+    from refmodel.faults.diagnosis import Diagnoser  # a dump that matches needs no catalogue
 
     network, storage, layer = vectors.network, result.storage, result.layer
     names = [name for name in network.specs if name in _ancestors(network, layer)]
@@ -142,5 +139,5 @@ def _diagnose(vectors: VectorSet, result: Comparison, suspects: set[str]) -> Non
         mismatch = Mismatch(
             network, layer, storage, dump, batches, result.cases, result.first_wrong_cases
         )
-        found = diagnose(mismatch, files, suspects, [map_layout(network, layer, "loop")])
+        found = Diagnoser(mismatch, files, suspects, map_layout(network, layer, "loop")).run()
     result.causes, result.hint, result.guesses = found.causes, found.hint, found.tried

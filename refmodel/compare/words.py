@@ -16,10 +16,11 @@ def verdict(result: Comparison) -> str:
         cases = f"only the first {result.cases:,} of {result.cases_in_set:,} cases"
     if result.match:
         return f"{result.layer}: MATCH. All {result.compared:,} values are equal ({cases})."
+    values = f"{result.compared:,} values compared"
     if not result.mismatches:
-        return f"{result.layer}: FAIL. The dump has the wrong length; the {result.compared:,} values compared are equal."
+        return f"{result.layer}: FAIL. The dump has the wrong length ({values}, all equal)."
     unknown = f", {result.unknown:,} of them unknown or too wide" * bool(result.unknown)
-    return f"{result.layer}: MISMATCH. {result.mismatches:,} of {result.compared:,} values compared differ{unknown}."
+    return f"{result.layer}: MISMATCH. {result.mismatches:,} of {values} differ{unknown}."
 
 
 def difference_rows(result: Comparison) -> list[tuple[object, ...]]:

@@ -14,6 +14,7 @@ import numpy as np
 from refmodel import exact
 from refmodel.faults.datapath import Back
 from refmodel.fixed import Array, Overflow, Range, Rounding, Scaling
+from refmodel.primitives import Rescale
 from refmodel.ranges import carrier
 
 _WAYS = 8
@@ -47,42 +48,35 @@ def modes_agree(modes: tuple[Rounding, Rounding], negative: bool, quarters: list
     return all(len({exact.round_to_integer(v, mode) for mode in modes}) == 1 for v in values)
 
 
+def _only_wraps(stage: Rescale) -> bool:
+    """Whether the stage keeps the low bits of each rounded value, whatever the high ones are."""
+    cast = stage.cast
+    wraps = (Overflow.WRAP,) if cast.type.signed else (Overflow.WRAP, Overflow.KEEP_SIGN)
+    return cast.overflow in wraps and not (stage.relu or stage.clamp)
+
+
 def hidden_period(back: Back, fraction: int) -> int | None:
     """A power of two whose multiples, added to a sum, are lost when the output wraps."""
     stage = back.stage
-    if stage is None or stage.relu or stage.clamp or stage.scaling is not Scaling.ONCE or back.lift:
+    if stage is None or back.lift or stage.scaling is not Scaling.ONCE or not _only_wraps(stage):
         return None
-    cast, (multiplier, shift) = stage.cast, stage.factor(fraction)
-    wraps = cast.overflow is Overflow.WRAP or (
-        cast.overflow is Overflow.KEEP_SIGN and not cast.type.signed
-    )
     divisors = [1] if stage.divisor is None else np.unique(stage.divisor).tolist()
-    if not wraps or any(d & d - 1 for d in divisors):
+    multiplier, shift = stage.factor(fraction)
+    multiplier, unit = np.broadcast_arrays(multiplier, max(divisors) << shift)
+    if any(d & d - 1 for d in divisors) or (
+        stage.cast.rounding.sees_sign and (multiplier % unit).any()
+    ):
         return None
-    unit = max(divisors) << shift
-    sees_sign = not cast.rounding.is_blind and cast.rounding not in (
-        Rounding.HALF_EVEN,
-        Rounding.TO_ODD,
-    )
-    if sees_sign and (multiplier % unit).any():
-        return None
-    pairs = zip(
-        *(part.flat for part in np.broadcast_arrays(unit << cast.type.bits, multiplier)),
-        strict=True,
-    )
-    return max(whole // gcd(whole, m) for whole, m in pairs)
+    whole = unit << stage.cast.type.bits
+    return int((whole // np.gcd(whole, multiplier)).max())
 
 
 def simplified(back: Back, fraction: int, sums: Range) -> Back:
-    """Without a wrap or a lift that cannot show."""
-    plain = replace(back, lift=0)
-    period = hidden_period(plain, fraction)
-    if back.lift and period and back.stage and back.lift % (1 << back.stage.cast.type.bits) == 0:
-        back = plain
-    type = back.sum_type
-    if type and (
-        type.range.covers(sums) or (period and not back.lift and (1 << type.bits) % period == 0)
-    ):
+    """Without a lift or a wrap that cannot show."""
+    if back.stage and _only_wraps(back.stage) and back.lift % (1 << back.stage.cast.type.bits) == 0:
+        back = replace(back, lift=0)
+    type, period = back.sum_type, hidden_period(back, fraction)
+    if type and (type.range.covers(sums) or (period and (1 << type.bits) % period == 0)):
         return replace(back, sum_type=None)
     return back
 

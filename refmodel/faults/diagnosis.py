@@ -1,50 +1,40 @@
-"""Naming the faults that reproduce a dump exactly.
-
-Guesses are screened on a few outputs. Those that pass are replayed on every case, and each place
-where one fails joins the screen.
-"""
+"""Naming the faults that reproduce a dump exactly. The simplest kinds of guess are tried first."""
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from math import log2, prod
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from refmodel.errors import RefmodelError
 from refmodel.faults import catalogue, pairs
 from refmodel.faults.arrangement import Arrangement
-from refmodel.faults.datapath import Datapath
-from refmodel.faults.evidence import KNOWN, UNKNOWN, Evidence, Mismatch, Seen
-from refmodel.faults.fault import LOOK_FOR, Planted
-from refmodel.faults.probe import Probe, Replay
-from refmodel.fixed import Array
+from refmodel.faults.evidence import KNOWN, UNKNOWN, Mismatch, Seen
+from refmodel.faults.fault import Planted
+from refmodel.faults.guess import Guess
+from refmodel.faults.trials import MOST_EXPLANATIONS, Trials
+from refmodel.fixed import Array, Range
 from refmodel.memory import Storage
-from refmodel.network.settings import changed
 from refmodel.order import Order
 
-_MOST_EXPLANATIONS = 8
-_ROUNDS = 12
-_POINTS = 12
+_POINTS = Range(2, 12)
 _PROBE_CELLS = 1 << 15
-_ALLOWANCE = 1.0e6  # microseconds' worth of pairs, for a small layer
+_PAIR_POINTS = 2
+_PAIR_LAYERS = 2
+_ALLOWANCE = 1.0e6  # microseconds' worth of pairs, for a layer of up to _SMALL_LAYER products
+_SMALL_LAYER = 2e7
+_SHARED_PRODUCTS = 1 << 30
+_NEARER = 0.7  # how much closer another arrangement must bring the dump
 _MARGIN_BITS = 8  # a dump must hold this much more information than the guesses could fit by luck
 
-
-@dataclass(frozen=True, eq=False)
-class Guess:
-    way: Arrangement
-    faults: tuple[Planted, ...]
-    paths: Mapping[str, Datapath]
-
-    @classmethod
-    def of(cls, way: Arrangement, *faults: Planted) -> "Guess":
-        if len(faults) == 2 and faults[0].layer == faults[1].layer:
-            return cls(way, faults, {faults[0].layer: pairs.joined(*faults)})
-        return cls(way, faults, {fault.layer: fault.datapath for fault in faults})
+_ALL_UNKNOWN = (
+    "no value is known: look for a missing reset, an accumulator that is never cleared, "
+    "or a memory file that did not load"
+)
+_SOME_UNKNOWN = "for unknown values, look for a read past the end of a memory, or a missing reset"
+_CONSTANT = "every value is {}: look for a design held in reset, or a memory file that did not load"
 
 
 @dataclass(frozen=True)
@@ -55,30 +45,30 @@ class Diagnosis:
     tried: int
 
 
-def diagnose(
-    mismatch: Mismatch, files: Mapping[str, Storage], suspects: Collection[str], loops: list[Order]
-) -> Diagnosis:
-    """`suspects` are the layers that may be at fault, and `loops` likely orders of the output."""
-    return _Diagnoser(mismatch, files, suspects, loops).run()
+class _Singles(NamedTuple):
+    """Every fault by itself, at the first probe."""
+
+    faults: list[Planted]
+    outputs: Array  # [position, channel, fault]
+    seen: dict[Arrangement, Seen]
 
 
-class _Diagnoser:
+class Diagnoser:
     def __init__(
         self,
         mismatch: Mismatch,
         files: Mapping[str, Storage],
         suspects: Collection[str],
-        loops: list[Order],
+        loop_order: Order,
     ) -> None:
-        self._mismatch, self._network, self._target = mismatch, mismatch.network, mismatch.target
+        """`suspects` are the layers that may be at fault."""
+        self._network, self._target = mismatch.network, mismatch.target
         subjects = catalogue.subjects(self._network, files)
-        self._models = {subject.layer.name: subject.model for subject in subjects}
-        self._subjects = [s for s in subjects if s.layer.name in suspects]
-        self._evidence = Evidence(mismatch)
+        self._subjects = [subject for subject in subjects if subject.layer.name in suspects]
+        self._trials = Trials(mismatch, {s.layer.name: s.model for s in subjects})
+        self._evidence = self._trials.evidence
         self._usual = Arrangement.of(mismatch.storage)
-        self._ways = [self._usual, *self._evidence.arrangements(loops)]
-        self._distance: dict[Planted, float] = {}
-        self._seen_by_way: dict[Arrangement, Seen] = {}
+        self._ways = [self._usual, *self._evidence.arrangements(loop_order)]
         self._tried = len(self._ways)
 
     def run(self) -> Diagnosis:
@@ -86,70 +76,56 @@ class _Diagnoser:
         known = seen.values[seen.state == KNOWN]
         if not known.size:
             return Diagnosis([], _ALL_UNKNOWN, 0)
-        if known.min() == known.max() and golden.min() != golden.max() and known.size > 1:
+        if known.size > 1 and known.min() == known.max() and golden.min() != golden.max():
             return Diagnosis([], _CONSTANT.format(known[0]), 0)
 
-        found = self._moved_only(golden)
+        found = self._only_moved(golden)
+        one = self._trials.probe(np.zeros(1, int))
+        points = min(max(_PROBE_CELLS // max(*one.cells.values(), 1), _POINTS.low), _POINTS.high)
+        self._evidence.choose_points(self._way, points)
         searches = (
-            self._singles,
-            self._everywhere,
-            self._moved_singles,
-            self._pairs,
-            self._across_layers,
+            self._one,
+            self._in_every_layer,
+            self._one_and_moved,
+            self._two,
+            self._in_two_layers,
         )
-        self._evidence.choose_points(self._likeliest_way, self._point_count)
         for search in searches if self._evidence.points else ():
-            found = found or self._confirmed(search())
-        bits = known.size * self._mismatch.storage.type.bits
-        if found and bits < log2(self._tried) + _MARGIN_BITS:
-            return Diagnosis(
-                [], f"{self._words(found[0])} fits, but so few values fit many things", self._tried
-            )
-        causes = [record for n, guess in enumerate(found) for record in self._records(guess, n + 1)]
-        return Diagnosis(causes, None if found else self._hint(golden, seen), self._tried)
-
-    def _moved_only(self, golden: Array) -> list[Guess]:
-        ways = [way for way in self._ways[1:] if not self._evidence.seen(way).wrong(golden).any()]
-        found = self._replayed([Guess.of(way) for way in ways[: 2 * _MOST_EXPLANATIONS]])
-        whole = {guess.way.delay for guess in found if not guess.way.by_case}
-        return [g for g in found if not (g.way.by_case and g.way.delay in whole)][
-            :_MOST_EXPLANATIONS
+            found = found or self._trials.confirmed(search())
+        if not found:
+            return Diagnosis([], self._hint(), self._tried)
+        if (
+            known.size * self._network.specs[self._target].type.bits
+            < log2(self._tried) + _MARGIN_BITS
+        ):
+            words = found[0].words(self._target)
+            return Diagnosis([], f'"{words}" fits, but so few values fit many things', self._tried)
+        causes = [
+            record | {"explanation": number}
+            for number, guess in enumerate(found, 1)
+            for record in guess.records(self._target, self._trials.settings(guess))
         ]
+        return Diagnosis(causes, None, self._tried)
 
     @cached_property
-    def _likeliest_way(self) -> Arrangement:
-        """The usual one, unless another brings the dump much nearer to the model."""
-        golden, gaps = self._evidence.maps[self._target], []
-        for way in self._ways:
+    def _way(self) -> Arrangement:
+        """The usual arrangement, unless another brings the dump much nearer to the model."""
+        golden = self._evidence.maps[self._target]
+
+        def gap(way: Arrangement) -> float:
             seen = self._evidence.seen(way)
-            unknown = (seen.state == UNKNOWN).any() and not gaps
-            gaps.append(
-                np.inf
-                if unknown
-                else np.sqrt(seen.distance(golden)).sum() / max((seen.state == KNOWN).sum(), 1)
-            )
-        best = int(np.argmin(gaps))
-        is_shifted = (
-            self._ways[best].delay
-            and not (self._evidence.seen(self._ways[best]).state == UNKNOWN).any()
-        )
-        return (
-            self._ways[best]
-            if gaps[best] < 0.7 * gaps[0] and (is_shifted or gaps[0] < np.inf)
-            else self._usual
-        )
+            if (seen.state == UNKNOWN).any() or not (seen.state == KNOWN).any():
+                return np.inf
+            return float(seen.distance(golden).sum() / (seen.state == KNOWN).sum())
 
-    @cached_property
-    def _point_count(self) -> int:
-        one = Probe(
-            self._network, self._models, self._evidence.maps, self._target, np.zeros(1, int)
-        )
-        return min(max(_PROBE_CELLS // max(one.cells.values()), 2), _POINTS)
+        gaps = {way: gap(way) for way in self._ways}
+        best = min(gaps, key=gaps.__getitem__)
+        return best if gaps[best] < _NEARER * gaps[self._usual] else self._usual
 
     @cached_property
     def _faults(self) -> dict[str, list[Planted]]:
         """By layer. A bit of the dump's own layer can be stuck only if it never changes there."""
-        seen = self._evidence.seen(self._likeliest_way)
+        seen = self._evidence.seen(self._way)
         known = seen.values[seen.state == KNOWN]
         ones, zeros = int(np.bitwise_or.reduce(known)), ~int(np.bitwise_and.reduce(known))
 
@@ -158,259 +134,114 @@ class _Diagnoser:
             return not stuck or not (zeros if stuck[1] else ones) >> stuck[0] & 1
 
         return {
-            s.layer.name: list(filter(is_possible, catalogue.faults(s, False)))
-            for s in self._subjects
+            subject.layer.name: list(filter(is_possible, catalogue.faults(subject, False)))
+            for subject in self._subjects
         }
 
-    def _probe(self, count: int | None = None, base: Mapping[str, Datapath] | None = None) -> Probe:
-        maps = Replay(self._network, base or {})(self._evidence.maps, self._models)
-        paths = {**self._models, **(base or {})}
-        return Probe(self._network, paths, maps, self._target, self._evidence.numbers(count))
-
-    def _seen_at(self, probe: Probe, way: Arrangement) -> Seen:
-        return Seen(*map(probe.pick, self._evidence.seen(way)))
-
-    def _screened(self, guesses: Sequence[Guess], probe: Probe | None = None) -> list[Guess]:
-        """Those that are right at the probe. Each has one faulty layer that the probe lacks."""
-        groups: dict[tuple[str, Arrangement], list[Guess]] = defaultdict(list)
-        for guess in guesses:
-            groups[guess.faults[-1].layer, guess.way].append(guess)
-        probe, passed = probe or self._probe(), set()
-        for (layer, way), group in groups.items():
-            if probe.reaches(layer):
-                seen, chunks = (
-                    self._seen_at(probe, way),
-                    probe.outputs(layer, [g.paths[layer] for g in group]),
-                )
-                is_wrong = np.concatenate([seen.wrong(chunk).any(axis=(0, 1)) for chunk in chunks])
-                passed.update(group[n] for n in np.flatnonzero(~is_wrong))
-        return [guess for guess in guesses if guess in passed]
+    @cached_property
+    def _singles(self) -> _Singles:
+        probe = self._trials.probe(self._evidence.numbers())
+        faults, chunks = [], [probe.pick(self._evidence.maps[self._target])[..., :0]]
+        for layer in filter(probe.reaches, self._faults):
+            faults += self._faults[layer]
+            chunks += probe.outputs(layer, [fault.datapath for fault in self._faults[layer]])
+        seen = {way: self._trials.seen_at(probe, way) for way in self._ways}
+        return _Singles(faults, np.concatenate(chunks, axis=2), seen)
 
     @cached_property
-    def _single_outputs(self) -> tuple[Probe, list[Planted], Array]:
-        probe = self._probe()
-        layers = [layer for layer in self._faults if probe.reaches(layer)]
-        chunks = [
-            c
-            for name in layers
-            for c in probe.outputs(name, [f.datapath for f in self._faults[name]])
-        ]
-        faults = [fault for name in layers for fault in self._faults[name]]
-        self._seen_by_way = {way: self._seen_at(probe, way) for way in self._ways}
-        outputs = np.concatenate(
-            chunks or [probe.pick(self._evidence.maps[self._target])[..., :0]], axis=2
-        )
-        seen = self._seen_by_way[self._likeliest_way]
-        self._distance = dict(
-            zip(faults, np.sqrt(seen.distance(outputs)).sum(axis=(0, 1)).tolist(), strict=True)
-        )
-        return probe, faults, outputs
+    def _ranked(self) -> list[Planted]:
+        """The single faults, nearest to the dump first."""
+        faults, outputs, seen = self._singles
+        distances = seen[self._way].distance(outputs).sum(axis=(0, 1))
+        return [faults[n] for n in distances.argsort(kind="stable")]
 
-    def _singles_under(self, ways: Sequence[Arrangement]) -> list[Guess]:
-        _, faults, outputs = self._single_outputs
+    def _only_moved(self, golden: Array) -> list[Guess]:
+        ways = [way for way in self._ways[1:] if not self._evidence.seen(way).wrong(golden).any()]
+        found = self._trials.replayed([Guess.of(way) for way in ways[: 2 * MOST_EXPLANATIONS]])
+        overall = {guess.way.delay for guess in found if not guess.way.by_case}
+        return [g for g in found if not (g.way.by_case and g.way.delay in overall)][
+            :MOST_EXPLANATIONS
+        ]
+
+    def _one_under(self, ways: Sequence[Arrangement]) -> list[Guess]:
+        faults, outputs, seen = self._singles
         self._tried += len(faults) * len(ways)
         return [
             Guess.of(way, faults[n])
             for way in ways
-            for n in np.flatnonzero(~self._seen_by_way[way].wrong(outputs).any(axis=(0, 1)))
-            if not faults[n].fault.harmless and (self._seen_by_way[way].state == KNOWN).any()
+            if (seen[way].state == KNOWN).any()
+            for n in np.flatnonzero(~seen[way].wrong(outputs).any(axis=(0, 1)))
+            if not faults[n].fault.harmless
         ]
 
-    def _singles(self) -> list[Guess]:
-        return self._singles_under([self._usual])
+    def _one(self) -> list[Guess]:
+        return self._one_under([self._usual])
 
-    def _moved_singles(self) -> list[Guess]:
-        return self._singles_under(
-            sorted(self._ways[1:], key=lambda way: way is not self._likeliest_way)
-        )
+    def _one_and_moved(self) -> list[Guess]:
+        return self._one_under(sorted(self._ways[1:], key=lambda way: way is not self._way))
 
-    def _everywhere(self) -> list[Guess]:
-        """The same fault in every layer that can have it, as when the layers share their RTL."""
-        groups: dict[str, list[Planted]] = defaultdict(list)
-        for fault in (fault for faults in self._faults.values() for fault in faults):
-            if fault.fault.kind not in ("tap_dropped", "stuck_bit") and not fault.fault.harmless:
-                groups[fault.fault.text.split(";")[0]].append(fault)
-        shared = []
-        for group in groups.values():
-            weighted = [fault for fault in group if "weights" in fault.subject.layer.tensors]
-            shared += [
-                tuple(group),
-                tuple(weighted),
-                tuple(f for f in weighted if f.subject.op == "conv"),
-            ]
-        guesses = [Guess.of(self._likeliest_way, *g) for g in dict.fromkeys(shared) if len(g) > 1]
-        self._tried += len(guesses)
-        at = self._evidence.numbers(1)[0] // prod(self._mismatch.storage.order.shape[1:])
-        maps = {name: values[at : at + 1] for name, values in self._evidence.maps.items()}
-        seen = Seen(*(part[at : at + 1] for part in self._evidence.seen(self._likeliest_way)))
+    def _in_every_layer(self) -> list[Guess]:
+        """The same fault in each layer that can have it, as when the layers share their RTL."""
+        groups: dict[tuple[str, str], list[Planted]] = defaultdict(list)
+        for planted in (fault for faults in self._faults.values() for fault in faults):
+            fault, subject = planted.fault, planted.subject
+            if fault.kind not in ("tap_dropped", "stuck_bit"):
+                has_weights = "weights" in subject.layer.tensors
+                for family in dict.fromkeys(("all", subject.op, "weights" * has_weights or "all")):
+                    groups[family, fault.variant].append(planted)
+        shared = (tuple(f for f in g if not f.fault.harmless) for g in groups.values())
+        guesses = [Guess.of(self._way, *group) for group in dict.fromkeys(shared) if len(group) > 1]
         work = sum(prod(layer.nest.shape) for layer in self._network.layers if layer.nest)
-        return [
-            guess
-            for guess in guesses[: max(_SHARED_MACS // max(work, 1), 16)]
-            if not seen.wrong(
-                Replay(self._network, guess.paths)(maps, self._models)[self._target]
-            ).any()
-        ]
-
-    def _ranked(self) -> list[Planted]:
-        return sorted(self._distance, key=self._distance.__getitem__)
-
-    def _pairs(self) -> list[Guess]:
-        probe, ranked = self._probe(2), self._ranked()
-        layers = [name for name in dict.fromkeys(f.layer for f in ranked) if probe.reaches(name)][
-            :2
-        ]
-        guesses = []
-        for name in layers:
-            layer, order = self._network[name], {f: n for n, f in enumerate(self._faults[name])}
-            size = prod(layer.nest.shape) if layer.nest else 1
-            later = list(probe.cells)[: list(probe.cells).index(name)]
-            costs = pairs.Costs(
-                probe.windows(name), 0.004 * sum(probe.cells[each] for each in later)
-            )
-            allowance = _ALLOWANCE * min(max(size / 2e7, 1), 5) / len(layers)
-            found = pairs.chosen([f for f in ranked if f.layer == name], costs, allowance)
-            guesses += [
-                Guess.of(self._likeliest_way, *sorted(pair, key=order.__getitem__))
-                for pair in found
-            ]
+        guesses = guesses[: max(_SHARED_PRODUCTS // max(work, 1), 16)]
         self._tried += len(guesses)
-        guesses = self._screened(self._screened(guesses, probe))
+        maps, seen = self._evidence.first_wrong(self._way)
+        return [g for g in guesses if not seen.wrong(self._trials.outputs(g, maps)).any()]
+
+    def _two(self) -> list[Guess]:
+        probe, guesses = self._trials.probe(self._evidence.numbers(_PAIR_POINTS)), []
+        layers = list(filter(probe.reaches, dict.fromkeys(fault.layer for fault in self._ranked)))
+        for name in layers[:_PAIR_LAYERS]:
+            nest = self._network[name].nest
+            size = min(max(prod(nest.shape) / _SMALL_LAYER, 1), 5) if nest else 1
+            allowance = _ALLOWANCE * size / len(layers[:_PAIR_LAYERS])
+            ranked = [fault for fault in self._ranked if fault.layer == name]
+            place = {fault: n for n, fault in enumerate(self._faults[name])}
+            for pair in pairs.chosen(
+                ranked, probe.windows(name), probe.cells_after(name), allowance
+            ):
+                guesses.append(Guess.of(self._way, *sorted(pair, key=place.__getitem__)))
+        self._tried += len(guesses)
+        guesses = self._trials.screened(self._trials.screened(guesses, _PAIR_POINTS))
+        # A harmless partner makes it one fault, and a graded variant is a likelier one.
         return sorted(
-            guesses,
-            key=lambda g: sum(f.fault.graded + 2 * f.fault.harmless for f in g.faults),
-            reverse=True,
+            guesses, key=lambda g: -sum(f.fault.graded + 2 * f.fault.harmless for f in g.faults)
         )
 
-    def _across_layers(self) -> list[Guess]:
+    def _in_two_layers(self) -> list[Guess]:
         """The nearest single fault, with any one in another layer."""
-        found = []
-        for base in self._ranked()[:1]:
-            others = [
-                f for name, faults in self._faults.items() if name != base.layer for f in faults
-            ]
-            guesses = [
-                Guess.of(self._likeliest_way, base, f)
-                for f in others
-                if f.fault.graded and f.fault.kind != "tap_dropped"
-            ]
-            self._tried += len(guesses)
-            found += (
-                self._screened(guesses, self._probe(2, {base.layer: base.datapath}))
-                if guesses
-                else []
-            )
-        return found
-
-    def _confirmed(self, guesses: list[Guess]) -> list[Guess]:
-        for _ in range(_ROUNDS):
-            batch, guesses = guesses[:_MOST_EXPLANATIONS], guesses[_MOST_EXPLANATIONS:]
-            if found := self._replayed(batch):
-                return found
-            groups: dict[Planted | None, list[Guess]] = defaultdict(list)
-            for guess in guesses:
-                groups[guess.faults[0] if len(guess.paths) > 1 else None].append(guess)
-            guesses = [
-                guess
-                for base, group in groups.items()
-                for guess in (
-                    group
-                    if len(group[0].paths) > 2
-                    else self._screened(
-                        group, self._probe(None, base and {base.layer: base.datapath})
-                    )
-                )
-            ]
-        return []
-
-    def _replayed(self, guesses: Sequence[Guess]) -> list[Guess]:
-        """Those that reproduce the whole dump."""
-        replays = {guess: Replay(self._network, guess.paths) for guess in guesses}
-        first = 0
-        for maps in self._mismatch.batches() if guesses else ():
-            count = len(maps[self._target])
-            seen = {way: self._mismatch.seen(way, first, count) for way in {g.way for g in replays}}
-            for guess, replay in list(replays.items()):
-                wrong = seen[guess.way].wrong(replay(maps, self._models)[self._target])
-                if wrong.any():
-                    del replays[guess]
-                    at, position = np.argwhere(
-                        (wrong & (seen[guess.way].state == KNOWN)).any(axis=1).reshape(count, -1)
-                    )[:1].ravel().tolist() or (None, None)
-                    if at is not None and position is not None:
-                        self._evidence.add(first + at, position, maps, at)
-            first += count
-            if not replays:
-                break
-        return list(replays)
-
-    def _records(self, guess: Guess, number: int) -> list[dict[str, Any]]:
-        records = [fault.record() for fault in guess.faults]
-        settings = [setting for record in records for setting in record["set"]]
-        settings = (
-            list(dict.fromkeys(settings))
-            if all(r["set"] for r in records) and self._follows(guess, settings)
-            else []
-        )
-        notes = [
-            r["text"].split(";")[0]
-            for f, r in zip(guess.faults, records, strict=True)
-            if f.fault.harmless
+        guesses = [
+            Guess.of(self._way, base, other)
+            for base in self._ranked[:1]
+            for other in self._singles.faults
+            if other.layer != base.layer
+            and other.fault.graded
+            and other.fault.kind != "tap_dropped"
         ]
-        records = [r for f, r in zip(guess.faults, records, strict=True) if not f.fault.harmless]
-        records = [
-            r | {"set": settings, "text": ", and ".join([r["text"], *notes])} for r in records
-        ]
-        if guess.way.kind:
-            records.insert(0, guess.way.record(self._target) | {"option": guess.way.option})
-        return [r | {"explanation": number, "look_for": LOOK_FOR[r["fault"]]} for r in records]
+        self._tried += len(guesses)
+        return self._trials.screened(guesses, _PAIR_POINTS)
 
-    def _follows(self, guess: Guess, settings: list[str]) -> bool:
-        """Whether the model, with these settings, really does what the guess does."""
-        golden = self._evidence.maps
-        with suppress(RefmodelError):
-            inputs = {name: golden[name] for name in self._network.inputs}
-            outputs = changed(self._network, settings).forward(inputs, [self._target])
-            faulty = Replay(self._network, guess.paths)(golden, self._models)
-            return np.array_equal(outputs[self._target], faulty[self._target])
-        return False
-
-    def _words(self, guess: Guess) -> str:
-        records = [guess.way.record(self._target)] if guess.way.kind else []
-        return (
-            '"'
-            + ", and ".join(r["text"] for r in (*records, *(f.record() for f in guess.faults)))
-            + '"'
-        )
-
-    def _hint(self, golden: Array, seen: Seen) -> str | None:
+    def _hint(self) -> str | None:
         """The nearest guess, if it accounts for most of what is wrong."""
-        way, before = self._likeliest_way, int(seen.wrong(golden).sum())
-        guesses = [Guess.of(way, fault) for fault in self._ranked()[:2]] + [Guess.of(way)] * bool(
-            way.kind
-        )
-        maps, arranged = self._evidence.maps, self._evidence.seen(way)
-        left = {
-            g: int(
-                arranged.wrong(
-                    Replay(self._network, g.paths)(maps, self._models)[self._target]
-                ).sum()
-            )
-            for g in guesses
-        }
+        maps, seen = self._evidence.maps, self._evidence.seen(self._usual)
+        nearest = self._ranked[:2] if self._evidence.points else []
+        guesses = [Guess.of(self._way)] * bool(self._way.kind)
+        guesses += [Guess.of(self._way, fault) for fault in nearest if not fault.fault.harmless]
+        arranged, before = self._evidence.seen(self._way), int(seen.wrong(maps[self._target]).sum())
+        left = {g: int(arranged.wrong(self._trials.outputs(g, maps)).sum()) for g in guesses}
         best = min(left, key=left.__getitem__, default=None)
         if best and 2 * left[best] < before:
             return (
-                f"the nearest guess is {self._words(best)}. In the {len(golden)} cases that were "
-                f"tried it leaves {left[best]:,} of {before:,} mismatches"
+                f'the nearest guess is "{best.words(self._target)}". In the cases that it was '
+                f"tried on, it leaves {left[best]:,} of {before:,} mismatches"
             )
         return _SOME_UNKNOWN if (seen.state == UNKNOWN).any() else None
-
-
-_SHARED_MACS = 1 << 30
-_ALL_UNKNOWN = (
-    "no value is known: look for a missing reset, an accumulator that is never cleared, "
-    "or a memory file that did not load"
-)
-_SOME_UNKNOWN = "for unknown values, look for a read past the end of a memory, or a missing reset"
-_CONSTANT = "every value is {}: look for a design held in reset, or a memory file that did not load"

@@ -42,8 +42,9 @@ class Seen(NamedTuple):
         return differs
 
     def distance(self, outputs: Array) -> Array:
+        """The root of each difference, so that many small ones count for more than a few large."""
         gap: Array = abs(self.values.astype(np.float64) - outputs.astype(np.float64))
-        return np.where(self.state == KNOWN, gap, 0)
+        return np.where(self.state == KNOWN, np.sqrt(gap), 0)
 
 
 @dataclass(frozen=True)
@@ -97,6 +98,12 @@ class Evidence:
         parts = [self._mismatch.seen(way, case, 1) for case in sorted(self._cases)]
         return Seen(*map(np.concatenate, zip(*parts, strict=True)))
 
+    def first_wrong(self, way: Arrangement) -> tuple[Maps, Seen]:
+        """The case of the first point, alone."""
+        case = self.points[0][0]
+        maps = {name: values[None] for name, values in self._cases[case].items()}
+        return maps, self._mismatch.seen(way, case, 1)
+
     def choose_points(self, way: Arrangement, count: int) -> None:
         """Mostly positions that are wrong, and some that are right."""
         seen, cases = self.seen(way), sorted(self._cases)
@@ -128,11 +135,11 @@ class Evidence:
             [cases.index(case) * rows * columns + at for case, at in self.points[:count]]
         )
 
-    def arrangements(self, loop_order: list[Order]) -> Iterator[Arrangement]:
+    def arrangements(self, loop_order: Order) -> Iterator[Arrangement]:
         """Other ways in which the dump might be arranged."""
         mismatch, storage = self._mismatch, self._mismatch.storage
         usual, length = Arrangement.of(storage), mismatch.dump.length
-        for way in rearrangements(storage, *loop_order):
+        for way in rearrangements(storage, loop_order):
             if way.stride == usual.stride or way.stride * mismatch.cases == length:
                 yield way
         extra, lanes, row = (

@@ -1,5 +1,6 @@
 """What a fault is, and what each kind of fault looks like in RTL."""
 
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -18,6 +19,7 @@ LOOK_FOR = {
     "operand_width": "the widths of the multiplier's ports, and of the wire that takes its result",
     "signedness": "one unsigned operand, which makes a Verilog expression unsigned, or a lost sign",
     "logical_shift": ">> where >>> was meant, or >>> on an operand that is not signed",
+    "pool_divide": "the divisor, shift or reciprocal after the window's sum",
     "shift": "the shift count or the part-select that moves the binary point",
     "bias_missing": "the bias memory's load and address, and what the accumulator starts from",
     "bias_position": "where in the pipeline the bias is added",
@@ -30,7 +32,6 @@ LOOK_FOR = {
     "activation": "the compare that makes the ReLU or the clamp, and what a maximum starts from",
     "loop_order": "the nesting of the loop counters, and where the adder tree ends",
     "pool_channel": "the channel term of the pooling input's address",
-    "pool_divide": "the divisor, shift or reciprocal after the window's sum",
     "pool_mode": "the select between the comparator and the adder",
     "zero_point": "the subtractor before the multiplier, and the adder after the rounding",
     "channel_scale": "the address of the multiplier and shift memories",
@@ -53,6 +54,13 @@ class Fault:
     """False for a further guess that only diagnosis tries."""
     harmless: bool = False
     """No fault by itself, but it shapes what another one does."""
+    equivalent: str | None = None
+    """Why it cannot show, where that follows from the fault itself."""
+
+    @property
+    def variant(self) -> str:
+        """What it has in common with the same fault in another layer."""
+        return re.split(r";|, not |, where ", self.text)[0]
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,19 +96,15 @@ class Planted:
         return self.subject.layer.name
 
     def record(self) -> dict[str, Any]:
-        fault, settings = self.fault, self.fault.settings
-        output = getattr(self.subject.layer.fields, "output", None)
-        if settings and not (output and output.type):
+        fault, spec, fields = self.fault, self.subject.layer.output, self.subject.layer.fields
+        settings, output = list(fault.settings), getattr(fields, "output", None)
+        keeps_type = (output and output.type) or getattr(fields, "mode", "sum") != "sum"
+        if settings and not keeps_type:
             # Left open, the type would follow the change; the hardware's stays as it is.
-            spec = self.subject.layer.output
-            zero_point = [f"output.zero_point={spec.zero_point}"] * bool(spec.zero_point)
-            keeps_type = getattr(self.subject.layer.fields, "mode", "sum") != "sum"
-            settings = (
-                settings if keeps_type else (f"output.type={spec.type}", *zero_point, *settings)
-            )
+            settings.insert(0, f"output.type={spec.type}")
         return record(fault.kind, self.layer, fault.text, [f"{self.layer}.{s}" for s in settings])
 
 
 def record(kind: str, layer: str, text: str, settings: list[str]) -> dict[str, Any]:
     """A fault as the JSON of `compare` and `qualify` has it."""
-    return {"fault": kind, "layer": layer, "text": text.format(layer), "set": settings}
+    return {"fault": kind, "layer": layer, "text": text.replace("{}", layer), "set": settings}

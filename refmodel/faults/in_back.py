@@ -11,6 +11,7 @@ from refmodel.faults.datapath import Datapath
 from refmodel.faults.fault import Fault, Subject
 from refmodel.fixed import Array, Cast, NumberType, Overflow, Range, Rounding, Scaling
 from refmodel.layers.lookup import Lookup
+from refmodel.layers.output import lined_up
 from refmodel.layers.pool import Pool
 
 Edit = Callable[[Datapath], Datapath]
@@ -55,6 +56,14 @@ def _key(subject: Subject) -> str:
     return "index" if subject.op == "lookup" else "output"
 
 
+def _rounding(subject: Subject, mode: Rounding, **changes: Any) -> Edit:
+    """A bias that is added at the output is rounded as the output is."""
+    bias = subject.layer.tensors.get("bias")
+    if bias and subject.layer.fields.bias.at == "output":
+        changes["bias"] = lined_up(bias, subject.layer.output.type.fraction, mode)
+    return lambda path: path.with_stage(cast=replace(path.stage.cast, rounding=mode), **changes)
+
+
 def roundings(subject: Subject) -> Iterator[Fault]:
     stage, key = subject.model.back.stage, _key(subject)
     if stage is None:
@@ -62,7 +71,7 @@ def roundings(subject: Subject) -> Iterator[Fault]:
     for mode in ROUNDINGS:
         if mode is not stage.cast.rounding:
             text = f"{{}} rounds its {key} with {mode}, not {stage.cast.rounding}"
-            yield Fault("rounding", text, _cast(rounding=mode), (f"{key}.rounding={mode}",))
+            yield Fault("rounding", text, _rounding(subject, mode), (f"{key}.rounding={mode}",))
 
     rules = {
         Scaling.ONCE: ("once", (Rounding.HALF_UP, Rounding.HALF_EVEN, Rounding.HALF_AWAY)),
@@ -76,7 +85,7 @@ def roundings(subject: Subject) -> Iterator[Fault]:
             yield Fault(
                 "rounding",
                 f"{{}} rounds {name} where the model rounds {ours}, with {mode}",
-                _stage(scaling=scaling, cast=replace(stage.cast, rounding=mode)),
+                _rounding(subject, mode, scaling=scaling),
                 (f"output.scaling={scaling}", f"output.rounding={mode}"),
             )
 
@@ -200,8 +209,8 @@ def divisions(subject: Subject) -> Iterator[Fault]:
         return
     counts, area = stage.divisor, fields.kernel[0] * fields.kernel[1]
     text = "{} gives the window's sum, and does not divide it"
-    typed = f"output.type={stage.cast.type}"
-    yield Fault("pool_divide", text, _stage(divisor=None), ("mode=sum", typed))
+    as_sum = "mode=sum", f"output.type={stage.cast.type}", f"output.zero_point={stage.zero_point}"
+    yield Fault("pool_divide", text, _stage(divisor=None), as_sum)
 
     assert isinstance(subject.layer, Pool)
     recounted = subject.layer.counts(not fields.count_padding)
@@ -224,7 +233,7 @@ def divisions(subject: Subject) -> Iterator[Fault]:
                     "pool_divide",
                     f"{{}} multiplies by {factor}/2^{bits} in place of dividing by {area}",
                     _stage(divisor=None, **scaled),
-                    ("mode=sum", typed, *(f"output.{k}={listed(v)}" for k, v in scaled.items())),
+                    (*as_sum, *(f"output.{k}={listed(v)}" for k, v in scaled.items())),
                     graded=bits == 8,
                 )
 

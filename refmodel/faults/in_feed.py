@@ -81,7 +81,8 @@ def paddings(subject: Subject) -> Iterator[Fault]:
         if feed.pad == source.zero_point
         else str(feed.pad)
     )
-    ours = ours if is_conv or fields.mode != "max" else "a value that never wins"
+    is_max = not is_conv and fields.mode == "max"
+    ours = "a value that never wins" if is_max else ours
     for value in dict.fromkeys((0, source.zero_point)):
         if is_edge or value != feed.pad:
             text = f"{{}} pads with {value}, not {ours}"
@@ -89,12 +90,12 @@ def paddings(subject: Subject) -> Iterator[Fault]:
                 "padding", text, _feed(pad=value, address=inside), (f"pad_value={value}",) * is_conv
             )
     if not is_edge:
-        text = "{} repeats the edge in place of padding"
         yield Fault(
             "padding",
-            text,
+            "{} repeats the edge in place of padding",
             _feed(address=partial(address, size, True)),
             ("pad_mode=edge",) * is_conv,
+            equivalent="a repeated value is in the window already" if is_max else None,
         )
 
     def circular(row: Array, column: Array) -> Array:

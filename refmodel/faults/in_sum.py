@@ -46,7 +46,8 @@ def cast_modes(subject: Subject) -> Iterator[Fault]:
                     kind, text, _changed_cast(key, rounding=mode), (f"{key}.rounding={mode}",)
                 )
         for overflow in other_overflows(rule):
-            text = f"{{}}'s {key} {OVERFLOW_VERBS[overflow]}, where the model's {OVERFLOW_VERBS[rule.overflow]}"
+            theirs, ours = OVERFLOW_VERBS[overflow], OVERFLOW_VERBS[rule.overflow]
+            text = f"{{}}'s {key} {theirs}, where the model's {ours}"
             edit = _changed_cast(key, overflow=overflow)
             yield Fault("overflow", text, edit, (f"{key}.overflow={overflow}",))
     if op.accumulator and op.rounds_steps:
@@ -69,12 +70,10 @@ def accumulator_widths(subject: Subject) -> Iterator[Fault]:
         return
     bounds, rule = MacBounds(op), op.accumulator
     is_signed = rule.type.signed if rule else bounds.partial.range.low < 0
-    # With a blind rounding, wrapping at each step is wrapping once, which is much cheaper to try.
-    is_plain = not bounds.overflows and not (
-        rule and op.rounds_steps and not rule.rounding.is_blind
-    )
+    # Unless a rounding sees the sign, wrapping at each step is wrapping once, which is cheaper.
+    is_plain = not bounds.overflows and not (rule and op.rounds_steps and rule.rounding.sees_sign)
     for signed in dict.fromkeys((is_signed, True)):
-        needed = bounds.safe_bits - (not signed)
+        needed = max(bounds.safe_bits - (not signed), 1)
         widths = [*range(needed - 1, 1, -1), *range(needed, max(needed + 9, 33)), 40, 48, 64]
         for bits in dict.fromkeys(widths):
             type = NumberType(signed, bits, op.fraction)
@@ -164,14 +163,20 @@ def products(subject: Subject) -> Iterator[Fault]:
             "product_rounding", text, changed_op(product=None), _keeping(op, "product=none")
         )
         return
-    to_output = op.product_fraction - stage.cast.type.fraction
-    most = min(max(to_output, op.weight_fraction, 1), exact.signed_bits - 1)
-    for dropped in dict.fromkeys((*[to_output] * (0 < to_output <= most), *range(1, most + 1))):
+    # An accumulator that rounds takes the place of the output, and finer products are lost in it.
+    is_coarse = op.fraction < op.product_fraction
+    usual = op.product_fraction - (op.fraction if is_coarse else stage.cast.type.fraction)
+    most = min(max(usual, op.weight_fraction, 1), exact.signed_bits - 1)
+    for dropped in dict.fromkeys((*[usual] * (0 < usual <= most), *range(1, most + 1))):
         type = NumberType(True, exact.signed_bits - dropped + 1, op.product_fraction - dropped)
-        for mode in ROUNDINGS[: 5 if dropped == to_output else 2]:
-            text = f"{{}} drops {dropped} bit{'s' * (dropped > 1)} of each product, with {mode}"
-            settings = _keeping(op, f"product.type={type}", f"product.rounding={mode}")
-            yield Fault("product_rounding", text, changed_op(product=Cast(type, mode)), settings)
+        for mode in ROUNDINGS[: 5 if dropped == usual else 2]:
+            yield Fault(
+                "product_rounding",
+                f"{{}} drops {dropped} bit{'s' * (dropped > 1)} of each product, with {mode}",
+                changed_op(product=Cast(type, mode)),
+                _keeping(op, f"product.type={type}", f"product.rounding={mode}"),
+                graded=dropped >= usual or not is_coarse,
+            )
     needed = NumberType.holding(exact, op.product_fraction)
     for bits in range(needed.bits - 1, max(needed.bits // 2 - 2, 1), -1):
         type = replace(needed, bits=bits)

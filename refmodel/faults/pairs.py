@@ -7,7 +7,6 @@ work is spent. Work is estimated, not timed, so a diagnosis is the same on every
 
 from collections.abc import Iterator, Sequence
 from itertools import chain, combinations, product
-from typing import NamedTuple
 
 from refmodel.faults.datapath import Datapath
 from refmodel.faults.fault import Planted
@@ -28,13 +27,6 @@ _NEAREST = 3
 Pair = tuple[Planted, Planted]
 
 
-class Costs(NamedTuple):
-    """In about microseconds."""
-
-    windows: int
-    onward: float  # of the layers between this one and the dump, for one guess
-
-
 def _parts(fault: Planted) -> tuple[bool, bool, bool]:
     path, model = fault.datapath, fault.subject.model
     return path.feed is not model.feed, path.core is not model.core, path.back is not model.back
@@ -50,8 +42,12 @@ def joined(first: Planted, second: Planted) -> Datapath:
     )
 
 
-def chosen(ranked: Sequence[Planted], costs: Costs, allowance: float) -> Iterator[Pair]:
-    """`ranked` has one layer's faults, the nearest first."""
+def chosen(
+    ranked: Sequence[Planted], windows: int, later_cells: int, allowance: float
+) -> Iterator[Pair]:
+    """`ranked` has one layer's faults, the nearest first. Each pair is to be tried on this many
+    windows, and this many values are read in later layers. Work counts in about microseconds.
+    """
     usable = [f for f in ranked if f.fault.kind != "pool_mode"]
     backs = [f for f in usable if _parts(f) == (False, False, True)]
     fronts = [f for f in usable if f not in backs]
@@ -81,7 +77,7 @@ def chosen(ranked: Sequence[Planted], costs: Costs, allowance: float) -> Iterato
                 break
             if _can_pair(a, b) and frozenset((a, b)) not in seen:
                 seen.add(frozenset((a, b)))
-                allowance -= _cost(a, b, costs)
+                allowance -= _cost(a, b, windows) + 0.004 * later_cells
                 yield a, b
 
 
@@ -95,14 +91,14 @@ def _can_pair(a: Planted, b: Planted) -> bool:
     return a.fault.kind != b.fault.kind or a.fault.kind in _REPEATABLE or _parts(a) != _parts(b)
 
 
-def _cost(a: Planted, b: Planted, costs: Costs) -> float:
+def _cost(a: Planted, b: Planted, windows: int) -> float:
     (feed, core, back), (feed2, core2, back2) = _parts(a), _parts(b)
-    cost = 12 + costs.onward + 0.01 * costs.windows * a.subject.layer.output.shape[0]
+    cost = 12 + 0.01 * windows * a.subject.layer.output.shape[0]
     cost += 250 * (back and back2) + 60 * (feed and feed2)
     op = a.subject.model.core.op
     if (feed or core) and (feed2 or core2) and isinstance(op, WindowMac):
         is_stepped = not (a.datapath.core.is_linear and b.datapath.core.is_linear)
-        cost += 15 + op.weights.size * costs.windows * (0.002 if is_stepped else 0.0002)
+        cost += 15 + op.weights.size * windows * (0.002 if is_stepped else 0.0002)
         if core and core2:
             cost += (
                 350

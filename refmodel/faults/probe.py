@@ -94,16 +94,19 @@ class Probe:
     def windows(self, layer: str) -> int:
         return len(self._numbers[layer])
 
+    def cells_after(self, layer: str) -> int:
+        names = list(self.cells)  # the last layer first
+        return sum(self.cells[name] for name in names[: names.index(layer)])
+
     def pick(self, values: Array) -> Array:
         """From whole maps of the target, [position, channel, 1]."""
         return self._pick(values, self._target)[..., 0]
 
     def outputs(self, layer: str, paths: Sequence[Datapath]) -> Iterator[Array]:
         """The target's values with each datapath in place of `layer`'s, in chunks of them."""
-        later = [name for name in self.cells if name != layer]
         fronts_share = len(paths) // len({(path.feed, path.core) for path in paths})
         size = self.windows(layer) * self._network.specs[layer].shape[0]
-        size = max(size, self.cells[layer] // fronts_share, *(self.cells[name] for name in later))
+        size = max(size, self.cells[layer] // fronts_share, self.cells_after(layer))
         step = max(_CHUNK_VALUES // size, 1)
         for start in range(0, len(paths), step):
             yield self._onward(layer, outcomes(paths[start : start + step], self._sums_at(layer)))
@@ -154,7 +157,8 @@ class Probe:
                 found = known.swapaxes(0, 1)[
                     :, np.searchsorted(self._numbers[source], places[..., 0, 0])
                 ]
-                found[:, places[..., 0, 0] == PADDING] = path.feed.pad
+                if places.min() == PADDING:
+                    found[:, places[..., 0, 0] == PADDING] = path.feed.pad
                 cells.append(np.broadcast_to(found, (*found.shape[:4], count))[..., None])
             sums = path.core.sums(path.feed.dropping(cells), at)
             changed[layer.name] = path.back.at(at).outputs(sums, path.core.bounds.fraction)[..., 0]
@@ -166,13 +170,13 @@ class Probe:
 class Replay:
     """A network with some faulty layers, run over whole cases in their order."""
 
-    def __init__(self, network: Network, faulty: Mapping[str, Datapath]) -> None:
-        self._network, self._faulty = network, faulty
+    def __init__(
+        self, network: Network, models: Mapping[str, Datapath], faulty: Mapping[str, Datapath]
+    ) -> None:
+        self._network, self._models, self._faulty = network, models, faulty
         self._held: dict[str, Held] = defaultdict(dict)
 
-    def __call__(
-        self, golden: Maps, models: Mapping[str, Datapath], given: Maps | None = None
-    ) -> Maps:
+    def __call__(self, golden: Maps, given: Maps | None = None) -> Maps:
         """`golden` has the maps of one batch, and `given` any faulty ones already worked out.
 
         A map that comes out unchanged is the very same array as in `golden`.
@@ -186,7 +190,7 @@ class Replay:
             if name in self._faulty:
                 maps[name] = self._faulty[name].run(inputs, self._held[name])
             elif any(maps[source] is not golden[source] for source in layer.inputs):
-                maps[name] = models[name].run(inputs)
+                maps[name] = self._models[name].run(inputs)
             if maps[name] is not golden[name] and np.array_equal(maps[name], golden[name]):
                 maps[name] = golden[name]
         return maps

@@ -10,18 +10,22 @@ from math import gcd, prod
 
 import numpy as np
 
-from refmodel import exact
 from refmodel.faults.curves import Curve, Lattice, Search, one_channel, simplified
 from refmodel.faults.datapath import PADDING, Back, Datapath, Positions
 from refmodel.faults.fault import Planted, Subject
-from refmodel.faults.same_sums import Sum, relation
-from refmodel.fixed import Array, Range, Rounding
-from refmodel.primitives import Permute, WindowMac, WindowMax
+from refmodel.faults.filters import Filters
+from refmodel.faults.same_sums import Relation
+from refmodel.fixed import Array, Range, Scaling
+from refmodel.primitives import FloatAverage, Permute, WindowMac, WindowMax
 from refmodel.ranges import Bounds
 
 _MOST_INPUTS = 1 << 16  # combinations of one window's values that are worth trying one by one
 _MOST_TRIALS = 1 << 24  # values, over all channels
 _MOST_KINDS_OF_WINDOW = 64
+
+_CONSTANT = "the output is the same for every input"
+
+Position = tuple[int, int]
 
 
 @dataclass
@@ -40,10 +44,12 @@ class Prover:
     def __init__(self, subject: Subject) -> None:
         self._subject, self._model = subject, subject.model
         self._channels = subject.layer.output.shape[0]
-        self._models: dict[tuple[int, int], Sum] = {}
+        self._known: dict[tuple[Position, bool], Filters] = {}
 
     def verdict(self, planted: Planted) -> Verdict:
         faulty = planted.datapath
+        if planted.fault.equivalent:
+            return Verdict(planted.fault.equivalent)
         if faulty.core.carry or not faulty.feed.reads_as(self._model.feed):
             return Verdict(self._constant_reason(faulty))
         reasons = []
@@ -61,7 +67,7 @@ class Prover:
         if fault.harmless:
             return "no partial sum needs more bits"
         if fault.kind == "tap_dropped" and isinstance(model.core.op, WindowMac):
-            weights = _masked(faulty, None).mac.weights
+            weights = _masked(faulty, None).weights
             return "its weights are zero" if np.array_equal(weights, model.mac.weights) else None
         if fault.kind == "loop_order" and model.mac.accumulator is None:
             return "the sum is exact, in any order"
@@ -94,7 +100,7 @@ class Prover:
         is_flat = curve.is_flat(bounds.low[None], bounds.high[None]).all()
         return _CONSTANT if is_flat and (low.output == high.output).all() else None
 
-    def _kinds_of_window(self, faulty: Datapath) -> Iterator[tuple[tuple[int, int], Array | None]]:
+    def _kinds_of_window(self, faulty: Datapath) -> Iterator[tuple[Position, Array | None]]:
         """One position for each way in which windows meet the edge, and which cells are inside.
 
         One whole window stands for all the others if they are divided by the same number.
@@ -110,7 +116,7 @@ class Prover:
             yield from ((position, mask if can_mask else None) for position, mask in kinds)
 
     @cached_property
-    def _window_masks(self) -> list[tuple[tuple[int, int], Array]]:
+    def _window_masks(self) -> list[tuple[Position, Array]]:
         feed, (_, rows, columns) = self._model.feed, self._subject.layer.source.shape
         firsts = []
         for reads, size in ((feed.rows, rows), (feed.columns, columns)):
@@ -127,41 +133,54 @@ class Prover:
             for column in firsts[1]
         ]
 
-    def _at_window(
-        self, faulty: Datapath, position: tuple[int, int], mask: Array | None
-    ) -> Verdict:
-        model = self._model
+    def _at_window(self, faulty: Datapath, position: Position, mask: Array | None) -> Verdict:
+        model, here = self._model, _single(*position)
         shares_core = faulty.core is model.core and faulty.feed.dropped is None
-        is_mac = isinstance(model.core.op, WindowMac) and isinstance(faulty.core.op, WindowMac)
-        if is_mac:
-            model = _masked(model, mask)
-            faulty = replace(faulty, core=model.core) if shares_core else _masked(faulty, mask)
-        here = _single(*position)
-        back = model.back.at(here)
+        ours = self._filters(position, mask)
+        back = ours.back if ours else model.back.at(here)
         other = back if faulty.back is model.back else faulty.back.at(here)
+        if ours is None or not isinstance(faulty.core.op, WindowMac):
+            pairs, sums = (
+                _Pairs(back, other, model.core.bounds, faulty.core.bounds),
+                model.core.bounds,
+            )
+            for channel in range(self._channels):
+                ends = (int(end.flat[channel % end.size]) for end in sums[:2])
+                pairs.add(channel, Lattice(next(ends), next(ends), 1) if shares_core else None)
+            return pairs.verdict()
+        if shares_core:
+            pairs = _Pairs(back, other, ours.bounds.result, ours.bounds.result)
+            for channel in range(self._channels):
+                pairs.add(channel, ours.lattice(channel, unlimited=False))
+            return pairs.verdict()
 
-        equal = np.full(self._channels, shares_core)
-        unlimited, ours, theirs = np.full(self._channels, False), None, None
-        if is_mac:
-            key = (-1, -1) if mask is None and position == (0, 0) else position
-            ours = self._models.setdefault(key, Sum(model.mac, back))
-            if other is back:
-                back = other = ours.back
-        if ours and not shares_core:
-            theirs = Sum(faulty.mac, other)
-            equal, unlimited = relation(ours, theirs, faulty.core.reads and faulty.core.reads.bits)
-
-        pairs = _Pairs(back, other, model.core.bounds, faulty.core.bounds)
+        theirs, reads = Filters(_masked(faulty, mask), other), faulty.core.reads
+        relation = Relation(ours, theirs, reads.bits if reads else None)
+        pairs, point = (
+            _Pairs(back, other, ours.bounds.result, theirs.bounds.result),
+            ours.op.fraction,
+        )
+        offsets = theirs.bias(point) - ours.bias(point)
         for channel in range(self._channels):
-            if equal[channel]:
-                pairs.same_sum(channel, _lattice(model.core.bounds, ours, channel, limited=True))
-            elif ours and theirs and unlimited[channel]:
-                pairs.unlimited(
-                    channel, _lattice(ours.bounds.total, ours, channel, limited=False), ours, theirs
-                )
-            else:
-                pairs.unrelated(channel)
+            if back is other and relation.equal[channel]:
+                continue
+            if not relation.unlimited[channel]:
+                pairs.add(channel, None)
+            elif theirs.op.fraction == point:
+                pairs.add(channel, ours.lattice(channel, unlimited=True), offsets[channel])
+            elif not (relation.same_bias[channel] and back is other and _ignores_point(back)):
+                pairs.add(channel, None)
         return pairs.verdict()
+
+    def _filters(self, position: Position, mask: Array | None) -> Filters | None:
+        """The model's sum at one kind of window."""
+        if not isinstance(self._model.core.op, WindowMac):
+            return None
+        key = position, mask is None
+        if key not in self._known:
+            back = self._model.back.at(_single(*position))
+            self._known[key] = Filters(_masked(self._model, mask), back)
+        return self._known[key]
 
     def _by_trial(self, faulty: Datapath, verdict: Verdict) -> Verdict:
         """Try every input of a window, if there are few. Filters of a group share the inputs."""
@@ -184,7 +203,9 @@ class Prover:
     def _every_window(self) -> list[Array] | None:
         model, sources = self._model, self._subject.layer.sources
         op, kernel = model.core.op, (model.feed.rows.shape[1], model.feed.columns.shape[1])
-        if isinstance(op, Permute) or not all(mask.all() for _, mask in self._window_masks):
+        divisor = model.stage.divisor if model.back.stage else None
+        divisor = op.counts if isinstance(op, FloatAverage) else divisor
+        if isinstance(op, Permute) or (divisor is not None and divisor.min() != divisor.max()):
             return None
         groups = op.groups if isinstance(op, WindowMac) else sources[0].shape[0]
         channels = sources[0].shape[0] // groups
@@ -208,36 +229,26 @@ class Prover:
         ]
 
 
-_CONSTANT = "the output is the same for every input"
-
-
 def _single(row: int, column: int) -> Positions:
     return Positions(*np.array([0, row, column]).reshape(3, 1, 1, 1))
 
 
-def _masked(path: Datapath, mask: Array | None) -> Datapath:
+def _masked(path: Datapath, mask: Array | None) -> WindowMac:
     """With a weight of zero for each dropped tap, and for each cell outside `mask`."""
-    if mask is None and path.feed.dropped is None:
-        return path
     op = path.mac
+    if mask is None and path.feed.dropped is None:
+        return op
     kept = np.ones(op.weights.shape[1:], bool)
     if path.feed.dropped is not None:
         kept = ~path.feed.dropped.reshape(op.groups, *kept.shape)[0]
     if mask is not None and mask.shape == kept.shape[1:]:
         kept = kept & mask
-    return path.with_op(weights=op.weights * kept).with_feed(dropped=None)
+    return replace(op, weights=op.weights * kept)
 
 
-def _lattice(bounds: Bounds, sum: Sum | None, channel: int, limited: bool) -> Lattice:
-    low, high = (int(end.flat[channel % end.size]) for end in bounds[:2])
-    if sum is None or (limited and sum.bounds.overflows):
-        return Lattice(low, high, 1)
-    op = sum.op
-    if not (sum.exact_products[channel] and sum.exact_steps[channel]):
-        return Lattice(low, high, 1 << max(op.fraction - op.exact_fraction, 0))
-    places = op.fraction - op.product_fraction
-    step = sum.spacing[channel] << max(places, 0) >> max(-places, 0)
-    return Lattice(low, high, max(step, 1))
+def _ignores_point(back: Back) -> bool:
+    """Whether one real number gives one output, wherever its binary point is."""
+    return back.stage is not None and back.stage.scaling is not Scaling.TWICE
 
 
 class _Pairs:
@@ -249,35 +260,16 @@ class _Pairs:
         self._open: list[int] = []
         self._are_constant = False
 
-    def same_sum(self, channel: int, lattice: Lattice, offset: int = 0) -> None:
-        if self._backs[0] is self._backs[1] and not offset:
-            return
-        stages = [one_channel(back, channel).stage for back in self._backs]
-        key = (offset, *((s.multiplier.item(), s.shift.item(), s.bias.item()) for s in stages if s))
-        self._jobs.setdefault(key, []).append((channel, lattice))
-
-    def unlimited(self, channel: int, lattice: Lattice, ours: Sum, theirs: Sum) -> None:
-        a, b = ours.op, theirs.op
-        if a.fraction == b.fraction:
-            first, second = (_rounded_bias(sum, channel) for sum in (ours, theirs))
-            self.same_sum(channel, lattice, second - first)
-            return
-        # The same real number reaches both, with the binary point in different places.
-        same_bias = ours.bias[channel] << b.exact_fraction - min(
-            a.exact_fraction, b.exact_fraction
-        ) == theirs.bias[channel] << a.exact_fraction - min(a.exact_fraction, b.exact_fraction)
-        stage = self._backs[0].stage
-        if not (
-            same_bias and self._backs[0] is self._backs[1] and stage and stage.scaling != "twice"
-        ):
-            self.unrelated(channel)
-
-    def unrelated(self, channel: int) -> None:
-        """Only outputs that never change can be the same."""
-        if self._constant[channel % len(self._constant)]:
+    def add(self, channel: int, lattice: Lattice | None, offset: int = 0) -> None:
+        """The faulty sum is the model's plus `offset` or, without a lattice, unrelated to it."""
+        if lattice is None and self._constant[channel % len(self._constant)]:
             self._are_constant = True
-        else:
+        elif lattice is None:
             self._open.append(channel)
+        elif offset or self._backs[0] is not self._backs[1]:
+            stages = [one_channel(back, channel).stage for back in self._backs]
+            own = ((s.multiplier.item(), s.shift.item(), s.bias.item()) for s in stages if s)
+            self._jobs.setdefault((offset, *own), []).append((channel, lattice))
 
     @cached_property
     def _constant(self) -> Array:
@@ -323,12 +315,3 @@ class _Pairs:
             for back, by in zip(self._backs, (0, offset), strict=True)
         )
         return Search(ours, theirs, lattice).run()
-
-
-def _rounded_bias(sum: Sum, channel: int) -> int:
-    """What the bias adds to an accumulator whose rounding is blind, or that loses nothing."""
-    op = sum.op
-    mode = op.accumulator.rounding if op.accumulator else Rounding.FLOOR
-    return exact.round_to_integer(
-        exact.scaled(sum.bias[channel], op.fraction - op.exact_fraction), mode
-    )

@@ -1,5 +1,6 @@
 """Grading a vector set: which faults would it catch?"""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict, dataclass
 from typing import Any
@@ -11,7 +12,7 @@ from refmodel.faults import catalogue
 from refmodel.faults.arrangement import Arrangement, delayed, rearrangements
 from refmodel.faults.carry import Held
 from refmodel.faults.coverage import Coverage, Point
-from refmodel.faults.fault import Planted, Subject
+from refmodel.faults.fault import LOOK_FOR, Planted, Subject
 from refmodel.faults.probe import Probe, Replay
 from refmodel.faults.proofs import Prover
 from refmodel.fixed import Array, Range
@@ -35,9 +36,29 @@ class Qualification:
     def as_json(self) -> dict[str, Any]:
         return asdict(self)
 
+    @property
+    def verdict(self) -> str:
+        return (
+            f"Seen at {', '.join(self.observed)}: {len(self.caught):,} faults caught, "
+            f"{len(self.missed):,} missed, {len(self.equivalent):,} equivalent."
+        )
+
+    @property
+    def count_rows(self) -> list[tuple[object, ...]]:
+        lists = (self.caught, self.missed, self.equivalent)
+        counts = [Counter(record["fault"] for record in records) for records in lists]
+        kinds = [kind for kind in LOOK_FOR if any(count[kind] for count in counts)]
+        rows = [(kind, *(count[kind] for count in counts)) for kind in kinds]
+        return [("fault", "caught", "missed", "equivalent"), *rows]
+
+    @property
+    def coverage_rows(self) -> list[tuple[object, ...]]:
+        rows = [(p.layer, p.point, p.hits if p.reachable else "", p.status) for p in self.coverage]
+        return [("layer", "coverage", "hits", ""), *rows]
+
 
 def grade(network: Network, files: Mapping[str, Storage], batches: Iterable[Maps]) -> Qualification:
-    """`batches` gives the golden maps. A fault is caught if an output that no layer reads changes."""
+    """`batches` are the golden maps. A fault is caught if it changes a map that no layer reads."""
     return _Grading(network, files).run(batches)
 
 
@@ -127,7 +148,7 @@ class _Grading:
             if not cases.any():
                 continue
             golden = {key: values[cases] for key, values in maps.items()}
-            faulty = Replay(self._network, {})(golden, self._models, {name: outputs[cases]})
+            faulty = Replay(self._network, self._models, {})(golden, {name: outputs[cases]})
             changed = [key for key in self._models if faulty[key] is not golden[key]]
             if set(changed) & set(self._observed):
                 del self._open[fault]

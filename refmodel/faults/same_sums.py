@@ -1,282 +1,199 @@
-"""When a faulty sum of products is as good as the model's, filter by filter."""
+"""When a faulty sum of products is as good as the model's. Arrays have one entry a filter."""
 
 from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 
-from refmodel.faults.curves import Curve, dropped_quarters, hidden_period, modes_agree
-from refmodel.faults.datapath import Back
-from refmodel.fixed import Array, Cast, Overflow, Range
-from refmodel.primitives import WindowMac
-from refmodel.ranges import Bounds, MacBounds
+from refmodel.faults.curves import hidden_period, modes_agree
+from refmodel.faults.filters import Filters
+from refmodel.fixed import Array, Cast, Overflow, Range, Rounding
+
+_BLIND = [mode for mode in Rounding if mode.is_blind]
 
 
-class Sum:
-    """One WindowMac and the back end that reads it. Arrays here have one entry a filter."""
-
-    def __init__(self, op: WindowMac, back: Back) -> None:
-        self.op, self.back, self.bounds = op, back, MacBounds(op)
-        self.filters = len(op.weights)
-
-    def each(self, values: Array | bool) -> Array:
-        return np.broadcast_to(np.ravel(values), self.filters)
+class Relation:
+    def __init__(self, ours: Filters, theirs: Filters, input_bits: int | None) -> None:
+        """`input_bits` is how many low bits of an input the faulty one reads, if it misreads."""
+        self._ours, self._input_bits = ours, input_bits
+        self._theirs = theirs if ours.op.product else _as_step_rounding(theirs)
+        self._a, self._b = ours.op, self._theirs.op
+        self._each = ours.each
 
     @cached_property
-    def spacing(self) -> Array:
-        """What all of a filter's exact products are multiples of."""
-        found: Array = np.gcd.reduce(self.op.matrix, axis=1).astype(object)
-        return found
+    def equal(self) -> Array:
+        """Both give the same result, or else results that the model's back end treats alike."""
+        ours, theirs, rule = self._ours, self._theirs, self._a.accumulator
+        if not self._same_limits.any():
+            return self._each(False)
+        wraps = rule is not None and rule.overflow is Overflow.WRAP
+        ends_alike = (ours.never_recovers & theirs.never_recovers) | wraps
+        any_order = self._rounds_in_any_order & ends_alike
+        same = self._same_terms & (any_order | (self._rounds_alike & self._same_order))
+        if rule and wraps:
+            same = same | self._congruent(1 << rule.type.bits)
+        return self._each(same & self.same_bias & self._same_limits)
 
     @cached_property
-    def bias(self) -> Array:
-        """In steps of 2**-exact_fraction."""
-        bias = self.op.bias
-        return self.each(
-            bias.values << self.op.exact_fraction - bias.fraction if bias else np.zeros(1, object)
-        )
-
-    @cached_property
-    def product_fits(self) -> Array:
-        cast = self.op.product
-        if cast is None:
-            return self.each(True)
-        return self.each(self.bounds.products.at(cast.type.fraction).inside(cast.range).all(axis=1))
-
-    @cached_property
-    def exact_products(self) -> Array:
-        dropped = max(self.op.product_fraction - self.op.term_fraction, 0)
-        return self.each(self.product_fits & (self.spacing % (1 << dropped) == 0))
-
-    @cached_property
-    def exact_steps(self) -> Array:
-        op = self.op
-        if not op.rounds_steps:
-            return self.each(True)
-        terms = self.spacing % (1 << max(op.product_fraction - op.fraction, 0)) == 0
-        terms = (terms & self.exact_products) | (op.term_fraction <= op.fraction)
-        return self.each(terms & (self.bias % (1 << op.exact_fraction - op.fraction) == 0))
-
-    @cached_property
-    def sequence(self) -> Bounds:
-        """What each step adds, the bias included, as [filter, step]."""
-        bounds, bias = self.bounds, self.op.bias
-        ends = []
-        for steps, start in zip(bounds.steps[:2], bounds.bias[:2], strict=True):
-            parts = [self.each(start)[:, None], steps.astype(object)]
-            ends.append(np.hstack(parts[::-1] if bias and bias.last else parts))
-        return Bounds(ends[0], ends[1], self.op.fraction)
-
-    @cached_property
-    def overflow_is_hidden(self) -> Array:
-        """Whether the outputs are those of an accumulator that is wide enough."""
-        op, cast, bounds = self.op, self.op.accumulator, self.bounds
-        if cast is None or not bounds.overflows:
-            return self.each(True)
-        hidden = self.each(bounds.partial.inside(cast.range))
-        if cast.overflow is Overflow.WRAP:
-            period = hidden_period(self.back, op.fraction)
-            comes_back = bounds.total.inside(cast.range) | bool(
-                period and (1 << cast.type.bits) % period == 0
+    def unlimited(self) -> Array:
+        """As far as can show, both are sums with room enough that differ only by their biases."""
+        ours, theirs = self._ours, self._theirs
+        same = self._same_terms & self._rounds_in_any_order & ours.whole_bias & theirs.whole_bias
+        if not same.all():
+            same = same | (
+                self._same_terms & self._rounds_alike & self._same_order & self.same_bias
             )
-            return self.each(
-                hidden | (self.each(comes_back) & (self.exact_steps | cast.rounding.is_blind))
-            )
-        if not cast.saturates:
-            return hidden
-        # Take the first step that can saturate. After it, neither sum can come back further than
-        # the remaining terms allow, so it is enough that the output is constant from there on.
-        low, high, _ = self.sequence
-        size = (
-            bounds.partial.range.magnitude
-            + cast.range.magnitude
-            + int(abs(high - low).sum(axis=1).max())
+        if ours.back is theirs.back and (period := hidden_period(ours.back, self._a.fraction)):
+            same = same | self._congruent(period)
+        if not same.any():
+            return self._each(False)
+        return self._each(same & ours.overflow_is_hidden & theirs.overflow_is_hidden)
+
+    @cached_property
+    def same_bias(self) -> Array:
+        finest = max(self._a.exact_fraction, self._b.exact_fraction)
+        return self._each(self._ours.bias(finest) == self._theirs.bias(finest))
+
+    @cached_property
+    def _same_terms(self) -> Array:
+        a, b = self._a, self._b
+        same = (a.matrix == b.matrix).all(axis=1) & (a.source.zero_point == b.source.zero_point)
+        same &= self._input_bits is None or self._ours.spacing == 0
+        return self._each(same & self._same_products if same.any() else same)
+
+    @cached_property
+    def _same_products(self) -> Array:
+        ours, theirs, a, b = self._ours, self._theirs, self._a.product, self._b.product
+        both_exact = ours.exact_products & theirs.exact_products
+        if a is None or b is None or a.type.fraction != b.type.fraction:
+            return self._each(both_exact)
+        products = ours.bounds.products
+        limits = (ours.product_fits & theirs.product_fits) | _same_rule(a, b)
+        if a.saturates and b.saturates:
+            first, second = (products.at(a.type.fraction).clipped(*c.range) for c in (a, b))
+            limits = limits | ((first.low == second.low) & (first.high == second.high)).all(axis=1)
+        quarters = ours.remainders(a.type.fraction, of_steps=False)
+        alike = _agree(
+            (a.rounding, b.rounding), self._each((products.low < 0).any(axis=1)), quarters
         )
-        size += bounds.bias.range.magnitude
-        curve, hidden = Curve(self.back, op.fraction, Range(-size, size)), self.each(True)
-        for sign, toward, away, limit in (
-            (1, high, low, cast.range.high),
-            (-1, -low, -high, -cast.range.low),
+        return self._each(both_exact | (limits & alike))
+
+    def _congruent(self, period: int) -> Array:
+        """Whether the two sums of products differ only by multiples of the period."""
+        ours, theirs, a, b = self._ours, self._theirs, self._a, self._b
+        if (
+            a.source.zero_point != b.source.zero_point
+            or not a.fraction == b.fraction >= a.product_fraction
         ):
-            is_over = toward.cumsum(axis=1) > limit
-            is_after = np.arange(is_over.shape[1]) > is_over.argmax(axis=1)[:, None]
-            nearest = limit + (np.minimum(away, 0) * is_after).sum(axis=1)
-            furthest = np.maximum(toward.sum(axis=1), limit)
-            ends = ((sign * end).reshape(1, -1, 1, 1) for end in (nearest, furthest))
-            hidden = hidden & (~is_over.any(axis=1) | curve.is_flat(*ends).all(axis=(0, 2, 3)))
-        return hidden
+            return self._each(False)
+        period = max(period >> a.fraction - a.product_fraction, 1)
+        same = ((a.matrix - b.matrix).astype(object) % period == 0).all(axis=1)
+        if self._input_bits:
+            same &= (ours.spacing << self._input_bits) % period == 0
+        for side in (ours, theirs):
+            cast = side.op.product
+            only_wraps = (
+                cast is not None
+                and cast.overflow is Overflow.WRAP
+                and cast.type.fraction == a.product_fraction
+                and (1 << cast.type.bits) % period == 0
+            )
+            same &= (side.exact_products | only_wraps) & side.exact_steps
+        return self._each(same)
+
+    def _steps_agree(self, mode: Rounding | None) -> Array:
+        """Whether the model's accumulator rounds its steps as `mode` would."""
+        ours, theirs, rule = self._ours, self._theirs, self._a.accumulator
+        if rule is None or mode is None or self._a.fraction != self._b.fraction:
+            return self._each(False)
+        pairs = zip(
+            *(side.remainders(self._a.fraction, True) for side in (ours, theirs)), strict=True
+        )
+        quarters = [tuple(sorted({*first, *second})) for first, second in pairs]
+        return _agree(
+            (rule.rounding, mode), ours.can_be_negative | theirs.can_be_negative, quarters
+        )
 
     @cached_property
-    def never_recovers(self) -> Array:
-        """Whether it saturates, and once at a limit stays there: the order then cannot matter."""
-        cast = self.op.accumulator
-        if cast is None or not cast.saturates:
-            return self.each(False)
-        steps, start = self.bounds.steps, self.bounds.bias
-        is_last = bool(self.op.bias and self.op.bias.last)
-        fits = start.inside(cast.range) & (not is_last)
-        rising = (steps.low >= 0).all(axis=1) & self.each(fits | (start.low >= 0))
-        falling = (steps.high <= 0).all(axis=1) & self.each(fits | (start.high <= 0))
-        return self.each(rising | falling)
-
-    def nonzero_steps(self, filter: int) -> list[frozenset[int]]:
-        used = np.append(self.op.matrix[filter] != 0, False)
-        steps = (frozenset(step[used[step]].tolist()) for step in self.op.steps)
-        return [step for step in steps if step]
-
-
-def relation(ours: Sum, theirs: Sum, input_bits: int | None) -> tuple[Array, Array]:
-    """For each filter: whether the results are equal, and whether they are, as far as can show,
-    unlimited sums that differ by no more than their biases.
-
-    `input_bits` is how many low bits of an input are read rightly, if not all.
-    """
-    a, b = ours.op, theirs.op
-    never = ours.each(False)
-    if a.source.zero_point != b.source.zero_point:
-        return never, never
-    same_weights = (a.matrix == b.matrix).all(axis=1)
-    same_operands = same_weights & (input_bits is None or ours.spacing == 0)
-    same_terms = same_operands & _same_products(ours, theirs)
-
-    hidden = ours.overflow_is_hidden & theirs.overflow_is_hidden
-    all_exact = ours.exact_steps & theirs.exact_steps
-    rounds_alike, order_is_free = _step_rounding(ours, theirs)
-    same_bias = ours.bias << max(b.exact_fraction - a.exact_fraction, 0) == theirs.bias << max(
-        a.exact_fraction - b.exact_fraction, 0
-    )
-    same_place = (a.bias and a.bias.last) == (b.bias and b.bias.last) or ours.bias == 0
-    same_steps = a.steps.shape == b.steps.shape and np.array_equal(a.steps, b.steps)
-    same_order = same_place & np.array(
-        [
-            same_steps or (open_ and ours.nonzero_steps(n) == theirs.nonzero_steps(n))
-            for n, open_ in enumerate(same_terms & ~(hidden & (all_exact | order_is_free)))
-        ]
-    )
-    unlimited = (
-        same_terms
-        & hidden
-        & (all_exact | (rounds_alike & (order_is_free | (same_order & same_bias))))
-    )
-
-    period = hidden_period(ours.back, a.fraction)
-    if period and ours.back is theirs.back and a.fraction == b.fraction >= a.product_fraction:
-        period = max(period >> a.fraction - a.product_fraction, 1)
-        congruent = ((a.matrix - b.matrix).astype(object) % period == 0).all(axis=1)
-        congruent &= (ours.spacing << (input_bits or 0)) % period == 0 if input_bits else True
-        linear = [
-            s.exact_products | _wraps_by(s.op.product, a.product_fraction, period)
-            for s in (ours, theirs)
-        ]
-        unlimited = unlimited | (congruent & linear[0] & linear[1] & hidden & all_exact)
-
-    order_is_moot = ours.never_recovers & theirs.never_recovers & (all_exact | order_is_free)
-    wraps = a.accumulator is not None and a.accumulator.overflow is Overflow.WRAP
-    order_is_moot = order_is_moot | ((all_exact | order_is_free) & wraps)
-    same_limits = a.fraction == b.fraction and _same_limits(
-        a.accumulator, b.accumulator, ours.bounds.partial
-    )
-    equal = (
-        same_terms
-        & same_bias
-        & ours.each(same_limits)
-        & (all_exact | rounds_alike)
-        & (same_order | order_is_moot)
-    )
-    return ours.each(equal), ours.each(unlimited)
-
-
-def _wraps_by(product: Cast | None, fraction: int, period: int) -> bool:
-    """Whether a product cast only takes away multiples of the period."""
-    if (
-        product is None
-        or product.overflow is not Overflow.WRAP
-        or product.type.fraction != fraction
-    ):
-        return False
-    return (1 << product.type.bits) % period == 0
-
-
-def _same_limits(a: Cast | None, b: Cast | None, values: Bounds) -> Array | bool:
-    """Whether two overflow rules treat alike all values within the bounds."""
-    if a is None or b is None:
-        return a is b
-    if (a.type, a.overflow) == (b.type, b.overflow):
-        return True
-    if not (a.saturates and b.saturates):
-        return False
-    # Saturating at one end can carry a sum towards the other, but no further than all its terms.
-    reach = values.high - values.low
-    low = (a.range.low == b.range.low) | (
-        np.minimum(values.low, a.range.high - reach) >= max(a.range.low, b.range.low)
-    )
-    high = (a.range.high == b.range.high) | (
-        np.maximum(values.high, a.range.low + reach) <= min(a.range.high, b.range.high)
-    )
-    same: Array = low & high
-    return same
-
-
-def _same_products(ours: Sum, theirs: Sum) -> Array:
-    a, b = ours.op.product, theirs.op.product
-    same = ours.exact_products & theirs.exact_products
-    if a is None or b is None or a.type.fraction != b.type.fraction:
-        return same
-    products, unit = ours.bounds.products, 1 << max(ours.op.product_fraction - a.type.fraction, 0)
-    rounded = products.at(a.type.fraction)
-    limits = ours.product_fits & theirs.product_fits | (
-        (a.type, a.overflow) == (b.type, b.overflow)
-    )
-    if a.saturates and b.saturates:
-        clipped = (rounded.clipped(*cast.range)[:2] for cast in (a, b))
-        limits = limits | np.equal(*clipped).all(axis=(0, 2))
-    signs = (products.low < 0).any(axis=1), (products.high > 0).any(axis=1)
-    return ours.each(same | (limits & _agree(a, b, signs, ours.spacing, unit)))
-
-
-def _step_rounding(ours: Sum, theirs: Sum) -> tuple[Array, Array]:
-    """Whether both round each step alike, and whether that holds in any order of the steps."""
-    a, b, op = ours.op.accumulator, theirs.op.accumulator, ours.op
-    if a is None or b is None or a.type.fraction != b.type.fraction:
-        return ours.each(False), ours.each(False)
-    lift = op.exact_fraction - op.term_fraction
-    terms = np.where(ours.exact_products & (op.product is None), ours.spacing, 1) << lift
-    biases = np.gcd(ours.bias, theirs.bias) if theirs.op.exact_fraction == op.exact_fraction else 1
-    spacing, unit = np.gcd(terms, biases), 1 << max(op.exact_fraction - op.fraction, 0)
-    if theirs.op.exact_fraction > op.exact_fraction:
-        spacing, unit = spacing * 0 + 1, 4
-    may_wrap = any(s.bounds.overflows and not c.saturates for s, c in ((ours, a), (theirs, b)))
-    reach = [
-        ours.each(
-            np.minimum(
-                s.bounds.partial.low,
-                s.bounds.partial.low * 0 + (s.bounds.steps.low.min() if s.bounds.overflows else 0),
-            )
-            < 0
+    def _rounds_alike(self) -> Array:
+        neither = self._ours.exact_steps & self._theirs.exact_steps
+        rule = self._b.accumulator
+        return self._each(
+            neither
+            if neither.all()
+            else neither | self._steps_agree(rule.rounding if rule else None)
         )
-        for s in (ours, theirs)
-    ]
-    signs = reach[0] | reach[1] | may_wrap, ours.each(True)
-    alike = _agree(a, b, signs, spacing, unit)
-    blind = (replace(a, rounding=mode) for mode in type(a.rounding) if mode.is_blind)
-    is_blind = np.logical_or.reduce([_agree(a, other, signs, spacing, unit) for other in blind])
-    trees = ({frozenset(step[step >= 0].tolist()) for step in s.op.steps} for s in (ours, theirs))
-    return alike, ours.each(
-        alike & is_blind & (next(trees) == next(trees) or op.term_fraction <= op.fraction)
-    )
+
+    @cached_property
+    def _rounds_in_any_order(self) -> Array:
+        """Whether each step's rounding is the same, whatever the accumulator holds by then."""
+        neither = self._ours.exact_steps & self._theirs.exact_steps
+        if neither.all() or not self._rounds_alike.any():
+            return self._each(neither)
+        is_blind = np.logical_or.reduce([self._steps_agree(mode) for mode in _BLIND])
+        trees = [
+            {frozenset(step[step >= 0].tolist()) for step in op.steps} for op in (self._a, self._b)
+        ]
+        same_trees = trees[0] == trees[1] or self._a.term_fraction <= self._a.fraction
+        return self._each(neither | (self._rounds_alike & is_blind & same_trees))
+
+    @cached_property
+    def _same_order(self) -> Array:
+        ours, a, b = self._ours, self._a, self._b
+        same_place = bool(a.bias and a.bias.last) == bool(b.bias and b.bias.last)
+        same = self._each(same_place or ours.bias(a.exact_fraction) == 0)
+        if np.array_equal(a.steps, b.steps):
+            return same
+        return np.array(
+            [may and ours.trees(n) == self._theirs.trees(n) for n, may in enumerate(same)]
+        )
+
+    @cached_property
+    def _same_limits(self) -> Array:
+        """Whether the two accumulators' overflow rules can make no difference between them."""
+        a, b = self._a.accumulator, self._b.accumulator
+        if a is None or b is None or a.type.fraction != b.type.fraction:
+            return self._each(a is b and self._a.fraction == self._b.fraction)
+        if _same_rule(a, b) or not (a.saturates and b.saturates):
+            return self._each(_same_rule(a, b))
+        # The two part ways only once a sum has passed the nearer limit.
+        ours, inner = (
+            self._ours,
+            Range(max(a.range.low, b.range.low), min(a.range.high, b.range.high)),
+        )
+        starts_inside = self._each(ours.bounds.bias.inside(inner))
+        if a.range.high == b.range.high:
+            return self._each(starts_inside & ours.unseen_below(inner.low))
+        return self._each(
+            a.range.low == b.range.low and starts_inside & ours.unseen_above(inner.high)
+        )
 
 
-def _agree(a: Cast, b: Cast, signs: tuple[Array, Array], spacing: Array, unit: int) -> Array:
-    """For each filter, whether the two round its multiples of `spacing` alike."""
-    if a.rounding is b.rounding:
-        return np.ones(len(spacing), bool)
-    cases = list(zip(signs[0].tolist(), signs[1].tolist(), spacing.tolist(), strict=True))
+def _as_step_rounding(side: Filters) -> Filters:
+    """Rounding each product to the accumulator's point, blindly, is rounding each step so."""
+    op, product, rule = side.op, side.op.product, side.op.accumulator
+    if product is None or rule is None or not op.product_fraction > op.term_fraction == op.fraction:
+        return side
+    if op.steps.shape[1] == 1 and side.product_fits.all() and side.whole_bias.all():
+        negative = side.each((side.bounds.products.low < 0).any(axis=1))
+        quarters = side.remainders(op.fraction, of_steps=False)
+        for mode in _BLIND:
+            if _agree((product.rounding, mode), negative, quarters).all():
+                stepped = replace(op, product=None, accumulator=replace(rule, rounding=mode))
+                return Filters(stepped, side.back)
+    return side
+
+
+def _same_rule(a: Cast, b: Cast) -> bool:
+    return (a.type, a.overflow) == (b.type, b.overflow)
+
+
+def _agree(
+    modes: tuple[Rounding, Rounding], negative: Array, quarters: list[tuple[int, ...]]
+) -> Array:
+    cases = list(zip(negative.tolist(), quarters, strict=True))
     verdicts = {
-        case: all(
-            modes_agree((a.rounding, b.rounding), negative, dropped_quarters(0, case[2], unit))
-            for negative, occurs in ((True, case[0]), (False, case[1]))
-            if occurs
-        )
-        for case in set(cases)
+        (below, kinds): all(modes_agree(modes, sign, list(kinds)) for sign in {False, below})
+        for below, kinds in set(cases)
     }
     return np.array([verdicts[case] for case in cases])

@@ -10,6 +10,7 @@ from refmodel.memory.reading import (
     read_reals,
     read_slots,
     read_tensor,
+    tensors,
 )
 from refmodel.memory.storage import Selection, Storage
 from refmodel.memory.writing import Encoder
@@ -30,4 +31,5 @@ __all__ = [
     "read_slots",
     "read_tensor",
     "suffix",
+    "tensors",
 ]

@@ -85,7 +85,7 @@ def read_cases(path: Path, storage: Storage, selection: Selection = _ALL) -> Ite
                 values = np.concatenate(held)
                 cut = waiting - waiting % size
                 held = [values[cut:]]
-                yield _tensors(values[:cut], storage)
+                yield tensors(values[:cut], storage)
         _whole_cases(seen // storage.lanes, storage, selection)
 
 
@@ -153,7 +153,7 @@ def _one_case(runs: Iterable[Slots], storage: Storage, skip: int | None) -> Arra
             f"has {found}{_after(skip)}, but {_case_size(storage)}; "
             "check the shape, layout, lanes and format"
         )
-    tensor: Array = _tensors(np.concatenate(held), storage)[0]
+    tensor: Array = tensors(np.concatenate(held), storage)[0]
     return tensor
 
 
@@ -206,7 +206,8 @@ def _require_values(run: Slots, start: int, stop: int, storage: Storage) -> None
     raise place.error(f"does not fit {holds}; check the type, lanes and format")
 
 
-def _tensors(values: Array, storage: Storage) -> Array:
+def tensors(values: Array, storage: Storage) -> Array:
+    """The slots of whole cases, as `[n, *shape]`."""
     order = storage.order
     cases = values.reshape(-1, storage.depth * storage.lanes)
     if storage.row_major:

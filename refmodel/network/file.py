@@ -23,10 +23,13 @@ _BUILT_IN_FOLDER = Path(__file__).parent / "builtin"
 BUILT_IN = ("conv-tanh-pool", "lenet5", "lenet5-tanh", "prewitt")
 
 
-def load(net: str | PathLike[str], settings: Iterable[str] = (), seed: int = 0) -> Network:
+def load(
+    net: str | PathLike[str], settings: Iterable[str] = (), seed: int = 0, until: str | None = None
+) -> Network:
     """A built-in network by name, a network file, or a folder that holds `network.toml`.
 
-    `settings` are `--set` values. `seed` draws any weights that the file leaves random.
+    `settings` are `--set` values. `seed` draws any weights that the file leaves random. The layers
+    after `until` are left out, so that a change of shape need not suit them.
     """
     path = _BUILT_IN_FOLDER / str(net) if net in BUILT_IN else Path(net)
     if path.is_dir():
@@ -36,8 +39,16 @@ def load(net: str | PathLike[str], settings: Iterable[str] = (), seed: int = 0) 
             f"{str(net)!r} is neither a network file nor a built-in network ({', '.join(BUILT_IN)})"
         )
     with located(net if net in BUILT_IN else path):
-        document = {"name": path.stem} | _parsed(path)
-        return Network.build(applied(document, settings), Origin(path.parent, seed))
+        document = applied({"name": path.stem} | _parsed(path), settings)
+        return Network.build(_cut(document, until), Origin(path.parent, seed))
+
+
+def _cut(document: Document, last: str | None) -> Document:
+    layers = document.get("layer")
+    for n, table in enumerate(layers if last and isinstance(layers, list) else ()):
+        if isinstance(table, dict) and table.get("name") == last:
+            return document | {"layer": document["layer"][: n + 1]}
+    return document
 
 
 def _parsed(path: Path) -> Document:

@@ -15,7 +15,16 @@ from refmodel.errors import InputError, located, unknown_name
 from refmodel.fixed import Array, MapSpec, Range
 from refmodel.layers import OPS
 from refmodel.layers.base import Layer, input_name
-from refmodel.layers.schema import AnyCase, Count, Ends, Fields, Scale, TypeName, require_stored
+from refmodel.layers.schema import (
+    AnyCase,
+    Count,
+    Ends,
+    Fields,
+    RoundingName,
+    Scale,
+    TypeName,
+    require_stored,
+)
 from refmodel.layers.tensors import Origin, narrowed
 
 Maps = dict[str, Array]
@@ -35,6 +44,7 @@ class InputFields(Fields):
     range: Ends | None = None
     fit: Annotated[Literal["resize", "pad"], AnyCase] | None = None
     scale: Scale | None = None
+    rounding: RoundingName | None = None
     overflow: Annotated[Literal["error", "saturate"], AnyCase] | None = None
 
     @cached_property

@@ -105,3 +105,46 @@ def _order_matters(op: WindowMac, bounds: MacBounds) -> tuple[bool, str]:
     if cast.saturates and ((steps.low >= 0).all(axis=1) | (steps.high <= 0).all(axis=1)).all():
         return False, "all terms have one sign"
     return True, "it can overflow on the way"
+
+
+def layer_rows(summary: dict[str, Any]) -> list[tuple[object, ...]]:
+    """A table of what `show` found, with its heading."""
+    header = ("layer", "op", "shape", "type", "weights", "bias", "output stage", "MACs")
+    inputs = [(name, "", *_map(spec), "", "", "", "") for name, spec in summary["inputs"].items()]
+    return [header, *inputs, *map(_layer_row, summary["layers"])]
+
+
+def accumulator_rows(summary: dict[str, Any]) -> list[tuple[object, ...]]:
+    header = ("layer", "modelled as", "safe bits", "for any weights", "can loop order matter?")
+    return [header, *(_sum_row(layer) for layer in summary["layers"] if layer["accumulator"])]
+
+
+def _map(spec: dict[str, Any]) -> tuple[str, str]:
+    zero = f" zero {spec['zero_point']}" if spec["zero_point"] else ""
+    return "x".join(map(str, spec["shape"])), spec["type"] + zero
+
+
+def _layer_row(layer: dict[str, Any]) -> tuple[object, ...]:
+    reads = " + ".join(layer["inputs"]) if len(layer["inputs"]) > 1 else ""
+    stage = [layer["scaling"] and f"scaled {layer['scaling']}", layer["rounding"]]
+    stage += [layer["activation"] != "none" and layer["activation"], layer["overflow"]]
+    return (
+        layer["name"],
+        f"{layer['op']} {layer['geometry']}{reads}",
+        *_map(layer),
+        *(layer["tensors"].get(name, {}).get("type", "") for name in ("weights", "bias")),
+        ", ".join(filter(None, stage)),
+        layer["macs"] or "",
+    )
+
+
+def _sum_row(layer: dict[str, Any]) -> tuple[object, ...]:
+    sums = layer["accumulator"]
+    model = sums["cast"] or f"exact, {sums['fraction']} fraction bits"
+    return (
+        layer["name"],
+        model + (f"; products {sums['product']}" if sums["product"] else ""),
+        sums["safe_bits"],
+        sums["safe_bits_any_weights"],
+        f"{'yes' if sums['order_matters'] else 'no'}: {sums['order_reason']}",
+    )

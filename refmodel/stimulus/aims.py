@@ -8,7 +8,7 @@ import numpy as np
 
 from refmodel import seeded
 from refmodel.faults.curves import Curve
-from refmodel.faults.same_sums import Sum
+from refmodel.faults.filters import Filters
 from refmodel.fixed import Array, Range, Rounding
 from refmodel.primitives import Permute, WindowMac, WindowMax
 from refmodel.ranges import carrier
@@ -56,6 +56,37 @@ class Aims:
             for n, (start, draw) in enumerate(zip(starts, draws, strict=True)):
                 patch = self._patches.extreme(channel, n % 4 < 2, start)
                 found.append(np.where(draw < 1 << n // 4 % 6, start, patch))
+        return found
+
+    def accumulator_limits(self, channels: Sequence[int]) -> list[Array]:
+        """Sums just inside the accumulator's range."""
+        op = self._model.core.op
+        if not isinstance(op, WindowMac) or op.accumulator is None:
+            return []
+        low, high = op.accumulator.range
+        sums = [end for step in (0, 1, 3) for end in (low + step, high - step)]
+        return self.at([(channel, sum) for channel in channels for sum in sums])
+
+    def step_ties(self, channels: Sequence[int]) -> list[Array]:
+        """Products that are ties where the product or the accumulator rounds, and little else."""
+        op, patches, found = self._model.core.op, self._patches, []
+        if not isinstance(op, WindowMac):
+            return []
+        half = 1 << max(op.product_fraction - min(op.term_fraction, op.fraction), 1) - 1
+        for channel in channels:
+            reads, weights = patches.slopes(channel)
+            ties = half // np.maximum((weights & -weights).astype(object), 1)
+            starts = patches.varied(256 // len(channels), ("random", "half", "sparse", "tiny"))
+            draws = seeded.integers(next(self._keys), Range(0, 15), (len(starts), *weights.shape))
+            for patch, draw in zip(starts, draws, strict=True):
+                values = ties * np.array([1, -1, 3, -3, *[0] * 12])[draw] + op.source.zero_point
+                fits = (
+                    (draw < 4)
+                    & (values >= op.source.type.range.low)
+                    & (values <= op.source.type.range.high)
+                )
+                patch[:, reads] = np.where(fits, values, patch[:, reads])
+                found.append(patch)
         return found
 
     def peaks(self) -> list[Array]:
@@ -114,7 +145,7 @@ class Aims:
 
     def recoveries(self, op: WindowMac) -> list[Array]:
         """Sums that overflow `op`'s accumulator on the way, and then come back into sight."""
-        sum, rule = Sum(op, self._back), op.accumulator
+        sum, rule = Filters(op, self._back), op.accumulator
         if rule is None or not sum.bounds.overflows or op.fraction != self._sums.fraction:
             return []
         low, high, _ = sum.sequence
@@ -128,7 +159,7 @@ class Aims:
         return [patch for pair in zip_longest(*sides) for patch in pair if patch is not None]
 
     def _recover(
-        self, sum: Sum, rising: bool, toward: Array, away: Array, limit: int, flat: Array
+        self, sum: Filters, rising: bool, toward: Array, away: Array, limit: int, flat: Array
     ) -> Iterator[Array]:
         """With signs such that sums rise to `limit`, and the output is constant from `flat` up."""
         op, patches = sum.op, self._patches
@@ -204,4 +235,4 @@ class Aims:
             middle = (low + high) >> 1
             is_below = rounded(middle) < levels
             low, high = np.where(is_below, middle, low), np.where(is_below, high, middle)
-        return np.where(is_inside, high, far)[..., 0, 0].astype(object)
+        return np.asarray(np.where(is_inside, high, far)[..., 0, 0], object)

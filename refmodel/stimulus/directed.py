@@ -24,7 +24,9 @@ _BACKGROUNDS = ("half", "extremes", "small", "negative", "tiny", "sparse", "coar
 _LEAST_CASES = 6
 _MOST_HUNTED_WEIGHTS = 1 << 22
 _VALUES_AT_ONCE = 1 << 22
+_MOST_FAILURES = 24
 _POOL_VALUES = 1 << 17
+_LARGE_POOL_VALUES = 1 << 19
 
 
 def directed_cases(network: Network, seed: int) -> list[Maps]:
@@ -78,14 +80,15 @@ class _Hunt:
         verdicts = {fault: prover.verdict(fault) for fault in faults}
         faults = [fault for fault in faults if verdicts[fault].reason is None]
         faults = self._cover(self._pool, faults, needed) if faults else []
-        while faults:
+        failures = 0
+        while faults and failures < _MOST_FAILURES:
             wanted = faults[0]
             for candidates in self._candidates(wanted, verdicts[wanted]):
                 if candidates and self._catches(candidates, [wanted]).any():
                     faults = self._cover(candidates, faults, needed, only_for=0)
                     break
             else:
-                faults = faults[1:]
+                faults, failures = faults[1:], failures + 1
         return needed
 
     @cached_property
@@ -94,6 +97,14 @@ class _Hunt:
         channels = range(min(self._patches.channels, 16))
         edges = self._aims.edges(channels, -(-16 // len(channels)))
         return edges + self._patches.varied(min(max(_POOL_VALUES // size, 16), 512))
+
+    @cached_property
+    def _large_pool(self) -> list[Array]:
+        """A window with few values has too few sums to steer to a given one, but can be sampled."""
+        number = _LARGE_POOL_VALUES // max(
+            int(np.prod(self._patches.shape)), self._patches.channels
+        )
+        return list(self._patches.textures("random", min(number, 1 << 15))) if number > 2048 else []
 
     def _candidates(self, fault: Planted, verdict: Verdict) -> Iterator[list[Array]]:
         """Ever more laborious guesses at a patch that shows the fault."""
@@ -105,8 +116,11 @@ class _Hunt:
             yield aims.recoveries(op) if isinstance(op, WindowMac) else []
         channels = verdict.channels[:8]
         yield aims.edges(channels, -(-16 // max(len(channels), 1)))
+        yield aims.accumulator_limits(channels)
+        yield aims.step_ties(channels)
         yield aims.near_bounds(channels)
         yield aims.edges(channels, -(-96 // max(len(channels), 1)))
+        yield self._large_pool
 
     def _cover(
         self,

@@ -90,7 +90,7 @@ def open_array(path: Path, format: str, shape: Shape) -> Cases:
         return Cases(
             path, 1, shape, lambda *_: iter([images.read_picture(path, shape[0])[None]]), True
         )
-    file = images.IdxFile(path) if format == "idx" else _NpyFile(path)
+    file = images.IdxFile(path) if format == "idx" else NpyFile(path)
     with located(path):
         is_batch, found, arrange = _axes(file.shape, shape)
 
@@ -102,7 +102,7 @@ def open_array(path: Path, format: str, shape: Shape) -> Cases:
     return Cases(path, file.shape[0] if is_batch else 1, found, read, format == "idx")
 
 
-class _NpyFile:
+class NpyFile:
     def __init__(self, path: Path) -> None:
         self._path = path
         array = self._mapped()
@@ -136,7 +136,8 @@ def _axes(found: tuple[int, ...], shape: Shape) -> tuple[bool, Shape, Callable[[
 
     for is_batch in (True, False) if len(found) > 1 else (False,):
         dims = significant(found[is_batch:])
-        if dims == significant(shape) or (len(found) - is_batch == 1 and dims == [prod(shape)]):
+        is_flat = len(found) - is_batch == 1 or (is_batch and rows * columns == 1)
+        if dims == significant(shape) or (is_flat and prod(dims) == prod(shape)):
             return is_batch, shape, as_chw(shape)
         if dims == significant((rows, columns, channels)):
             return is_batch, shape, as_hwc(shape)
@@ -203,13 +204,7 @@ def fitted(x: Array, shape: Shape, fit: str | None, zero: int = 0) -> Array:
 def stored(x: Array, fields: InputFields, are_pixels: bool) -> Array:
     """A batch from a file, as the stored integers of a network's input."""
     if x.dtype.kind == "f":
-        x = fitted(x, fields.shape, fields.fit)
-        if fields.scale is None:
-            x = quantise(x, fields.type.fraction)
-        else:  # as ONNX's QuantizeLinear does
-            x = quantise(x.astype(np.float32) / np.float32(fields.scale), 0, Rounding.HALF_EVEN)
-        x = x.astype(np.promote_types(x.dtype, np.int64)) + fields.zero_point
-        x = x.clip(*fields.type.range) if fields.overflow == "saturate" else x
+        x = _from_reals(fitted(x, fields.shape, fields.fit), fields)
     elif are_pixels:
         x = fitted(x, fields.shape, fields.fit)
         x = x.astype(np.int64) + fields.zero_point if fields.zero_point else x
@@ -217,6 +212,21 @@ def stored(x: Array, fields: InputFields, are_pixels: bool) -> Array:
         x = narrowed(x, fields.type)
         x = fitted(x, fields.shape, fields.fit, fields.zero_point)
     return narrowed(x, fields.type)
+
+
+def _from_reals(x: Array, fields: InputFields) -> Array:
+    if fields.scale is not None:  # as ONNX's QuantizeLinear does
+        steps = x.astype(np.float32) / np.float32(fields.scale)
+        x = quantise(steps, 0, fields.rounding or Rounding.HALF_EVEN)
+    elif fields.type.fraction <= 0 and abs(x).max() <= 1 and (x % 1).any():
+        raise InputError(
+            f"its values run from {x.min():.3g} to {x.max():.3g}, and {fields.type} has no "
+            "fraction bits to keep them; scale them up, or give the input a type such as u8f8"
+        )
+    else:
+        x = quantise(x, fields.type.fraction, fields.rounding or Rounding.HALF_UP)
+    x = x.astype(np.promote_types(x.dtype, np.int64)) + fields.zero_point
+    return x.clip(*fields.type.range) if fields.overflow == "saturate" else x
 
 
 class UserInputs:

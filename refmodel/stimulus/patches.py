@@ -28,7 +28,7 @@ def texture(spec: MapSpec, style: str, key: str, shape: tuple[int, ...]) -> Arra
         return seeded.integers(f"{key}/{name}", values, shape).astype(dtype)
 
     if style == "extremes":
-        return draw("end", Range(0, 1)) * (high - low) + low
+        return np.array([low, high], dtype).take(draw("end", Range(0, 1)).astype(int))
     if style == "negative" and low < zero:
         return draw("values", Range(low, zero - 1))
     size = 1 << {"half": bits * 3 // 4, "small": bits // 2, "tiny": bits // 4}.get(style, bits)
@@ -103,18 +103,17 @@ class Patches:
         return [patch for group in zip(*by_style, strict=True) for patch in group][:number]
 
     def cells(self, patches: Sequence[Array]) -> list[Array]:
-        stacked, pixel_of, found = np.stack(patches, axis=-1), self.sites.pixel_of, []
+        stacked, pixel_of, found = np.moveaxis(np.array(patches), 0, -1), self.sites.pixel_of, []
         for values, source in zip(stacked, self.sources, strict=True):
-            padding = np.full(
-                (len(values), 1, len(patches)), self.model.feed.pad, source.type.dtype
-            )
-            pixels = np.concatenate([values.astype(source.type.dtype), padding], axis=1)
-            found.append(pixels[:, pixel_of][..., None, None])
+            cells = values.astype(source.type.dtype)[:, pixel_of]
+            if pixel_of.min() == PADDING:
+                cells[:, pixel_of == PADDING] = self.model.feed.pad
+            found.append(cells[..., None, None])
         return found
 
     def from_window(self, window: list[Array]) -> Array:
         """The patch that has these [channel, i, j] for each input."""
-        patch = self.textures("random", 1)[0]
+        patch: Array = self.textures("random", 1)[0]
         for values, cells in zip(patch, window, strict=True):
             values[:, self.sites.pixel_of] = cells
         return patch
@@ -148,9 +147,9 @@ class Patches:
         """Numbers for one filter's taps, summed over the taps that read each [channel, pixel]."""
         pixel_of = self.sites.pixel_of.ravel()
         by_tap = by_tap.reshape(-1, len(pixel_of))
-        found = np.zeros((len(by_tap), self.sites.pixels + 1), np.int64)
-        np.add.at(found, (slice(None), pixel_of), by_tap)
-        return found[:, :-1]
+        found = np.zeros((self.sites.pixels + 1, len(by_tap)), np.int64)
+        np.add.at(found, pixel_of, by_tap.T)
+        return found[:-1].T
 
     @cached_property
     def unit(self) -> Fraction:
@@ -171,7 +170,7 @@ class Patches:
         return patch
 
     def steered(self, channel: int, start: Array, change: int, free: Array | bool = True) -> Array:
-        """`start`, with its sum larger by `change` if the sum is linear, moving only `free` values."""
+        """`start` with `free` values moved, so that a linear sum is larger by `change`."""
         patch, (reads, weights) = start.copy(), self.slopes(channel)
         ends = [s.type.range for s in self.sources for _ in range(weights[0].size)]
         values = steer(

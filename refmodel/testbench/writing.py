@@ -13,7 +13,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from refmodel.errors import unknown_name
 from refmodel.fixed import Overflow, Rounding
-from refmodel.folder import sha256, staged
+from refmodel.folder import sha256, staged, write_record
 from refmodel.testbench import literals, parameters
 from refmodel.testbench.bench import BUILD, SET_LINK, Bench
 from refmodel.testbench.example import Example
@@ -81,8 +81,7 @@ def write_testbench(
             (staging / name).write_bytes(os.fsencode(text))
         for file in copies:
             file.copy_to(staging)
-        hashes = {name: {"sha256": sha256(staging / name)} for name in names}
-        (staging / _RECORD).write_text(json.dumps({"files": hashes}, indent=1) + "\n")
+        write_record(staging, names, _RECORD)
     return Testbench(
         folder,
         names,

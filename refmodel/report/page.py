@@ -1,0 +1,91 @@
+"""Gathering finished results for the page's template."""
+
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from refmodel.compare import Comparisons, compare_dump, words
+from refmodel.errors import InputError
+from refmodel.folder import write_file
+from refmodel.network import summary
+from refmodel.report import pictures
+from refmodel.vectorset import VectorSet
+from refmodel.vectorset.qualify import qualify
+
+_MARK = b'<meta name="generator" content="refmodel">'
+_QUALIFIED_CASES = 64
+_PICTURED_LAYERS = 48
+_LISTED_FAULTS = 200
+
+
+def write_report(
+    vectors: VectorSet | str | PathLike[str],
+    out: str | PathLike[str],
+    dump: str | PathLike[str] | None = None,
+    *,
+    case: int | None = None,
+    qualification: bool = True,
+    force: bool = False,
+    **comparing: Any,
+) -> Comparisons | None:
+    """Write the page, and return the comparison if there is a dump.
+
+    The pictures are of `case`: by default the first that the dump gets wrong, or else the first.
+    `comparing` takes the options of `compare_dump`.
+    """
+    opened = VectorSet.of(vectors)
+    network, first = opened.network, opened.manifest.first_case
+    if case is not None and not first <= case < first + opened.cases:
+        raise InputError(
+            f"--case is {case}, but the set's run from {first} to {first + opened.cases - 1}"
+        )
+    results = None if dump is None else compare_dump(opened, dump, **comparing)
+    wrong = None if results is None else results.first_wrong
+    if case is None:
+        case = wrong.first[0].case if wrong is not None and wrong.first else first
+
+    shown = summary.show(network)
+    graded = min(opened.cases, _QUALIFIED_CASES)
+    environment = Environment(
+        loader=PackageLoader("refmodel.report", "."),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters["number"] = "{:,}".format
+    page = environment.get_template("page.html.j2").render(
+        manifest=opened.manifest,
+        network=shown,
+        layer_rows=summary.layer_rows(shown),
+        accumulator_rows=summary.accumulator_rows(shown),
+        case=case,
+        maps=[
+            _pictured(opened, name, case - first) for name in list(network.specs)[:_PICTURED_LAYERS]
+        ],
+        unpictured=max(len(network.specs) - _PICTURED_LAYERS, 0),
+        qualification=qualify(opened, graded) if qualification else None,
+        graded=graded,
+        listed=_LISTED_FAULTS,
+        results=results,
+        wrong=wrong,
+        errors=[]
+        if wrong is None or wrong.by_element is None
+        else pictures.error_maps(wrong.by_element),
+        words=words,
+    )
+    write_file(Path(out), page.encode(errors="replace"), _MARK, force)
+    return results
+
+
+def _pictured(vectors: VectorSet, name: str, case: int) -> dict[str, Any]:
+    network = vectors.network
+    weights = None if name in network.inputs else network[name].tensors.get("weights")
+    return {
+        "name": name,
+        "spec": str(network.specs[name]),
+        "map": pictures.feature_map(vectors.case(name, case), network.specs[name]),
+        "filters": weights and pictures.filters(weights),
+    }
