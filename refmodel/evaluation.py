@@ -10,13 +10,13 @@ from pathlib import Path
 
 import numpy as np
 
-from refmodel import limits
+from refmodel import limits, memory
 from refmodel.engine.threads import each
 from refmodel.errors import InputError, located
 from refmodel.fixed import Array
 from refmodel.network import Network
 from refmodel.stimulus import images
-from refmodel.stimulus.files import InputOptions, UserInputs
+from refmodel.stimulus.files import InputOptions, NpyFile, UserInputs
 from refmodel.stimulus.source import Batch
 
 Location = str | PathLike[str]
@@ -89,9 +89,10 @@ def _read_labels(path: Path, classes: int) -> Array:
     with path.open("rb") as stream:
         start = stream.read(6)
     values = images.read_idx(path) if images.looks_like_idx(start) else None
+    values = np.array(NpyFile(path).mapped()) if memory.format_of(path) == "npy" else values
     with located(path):
         if values is None:
-            values = _from_npy(path) if start == b"\x93NUMPY" else _from_text(path.read_bytes())
+            values = _from_text(path.read_bytes())
         is_binary = values.shape[1:] == (classes,) and np.isin(values, (0, 1)).all()
         if is_binary and (values.sum(axis=1) == 1).all():
             return np.asarray(values.argmax(axis=1))
@@ -104,16 +105,6 @@ def _read_labels(path: Path, classes: int) -> Array:
                 f"classes 0 to {classes - 1}; number them from 0"
             )
         return values.astype(np.int64)
-
-
-def _from_npy(path: Path) -> Array:
-    try:
-        values = np.lib.format.open_memmap(path, "r")
-    except Exception as error:  # numpy lets tokeniser and overflow errors out of a bad header
-        raise InputError(f"it is no .npy array of numbers ({error}); save it again") from None
-    if values.dtype.kind not in "iubf":
-        raise InputError(f"it holds {values.dtype}; save the labels as class numbers")
-    return np.array(values)
 
 
 def _from_text(data: bytes) -> Array:

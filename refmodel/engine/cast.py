@@ -28,8 +28,11 @@ def overflow_code(cast: Cast) -> int:
     return KEEP_SIGN if cast.overflow is Overflow.KEEP_SIGN and cast.type.signed else WRAP
 
 
-def nudge(values: Any, shift: Any, half: Any, mode: int) -> Any:
-    """Add what makes `>> shift` round by `mode`. `half` is 2**(shift - 1), and shift >= 1."""
+def nudge(values: Any, floor: Any, half: Any, mode: int) -> Any:
+    """Add what makes a shift right round by `mode`. `half` is half of the step that it leaves.
+
+    `floor` is the values after that shift; only HALF_EVEN looks at it.
+    """
     if mode == FLOOR:
         return values
     if mode == HALF_UP:
@@ -41,7 +44,7 @@ def nudge(values: Any, shift: Any, half: Any, mode: int) -> Any:
     if mode == HALF_TOWARD_ZERO:
         return values + (half - 1) + (values < 0)
     if mode == HALF_EVEN:
-        return values + (half - 1) + ((values >> shift) & 1)
+        return values + (half - 1) + (floor & 1)
     dropped = 2 * half - 1
     if mode == CEIL:
         return values + dropped
@@ -72,7 +75,8 @@ def constant(values: int | Array, dtype: np.dtype[Any]) -> Array:
 
 def shift_right(values: Array, shift: Array, mode: Rounding) -> Array:
     """values / 2**shift, rounded. Each shift is at least 1, and has the type of `values`."""
-    rounded: Array = nudge(values, shift, 1 << (shift - 1), ROUNDING_CODES[mode]) >> shift
+    floor = values >> shift if mode is Rounding.HALF_EVEN else values
+    rounded: Array = nudge(values, floor, 1 << (shift - 1), ROUNDING_CODES[mode]) >> shift
     return rounded
 
 

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import numba
 import numpy as np
+from numba.extending import intrinsic
 
 from refmodel.engine import cast
 
@@ -27,6 +28,12 @@ _nudge, _limit = _jit(cast.nudge), _jit(cast.limit)
 _building = threading.Lock()
 
 
+@intrinsic  # type: ignore[untyped-decorator]
+def _shift_right(_: Any, value: Any, count: Any) -> Any:
+    """value >> count at the operands' own width, which LLVM does not find by itself."""
+    return value(value, count), lambda _, builder, __, operands: builder.ashr(*operands)
+
+
 def kernel(kind: "Kind") -> Callable[..., None]:
     with _building:
         return _build(kind)
@@ -34,19 +41,18 @@ def kernel(kind: "Kind") -> Callable[..., None]:
 
 @cache
 def _build(kind: "Kind") -> Callable[..., None]:
-    # numba widens integer arithmetic to 64 bits. Narrowing each result, and masking each shift
-    # count, lets LLVM keep 32-bit lanes.
+    # numba widens integer arithmetic to 64 bits. Narrowing each result lets LLVM keep 32-bit lanes.
     narrow = np.dtype(kind.dtype).type
     counts = 8 * np.dtype(kind.dtype).itemsize - 1
     rounds_product, product_mode = kind.product_rounding is not None, kind.product_rounding or 0
     rounds_sum, sum_mode = kind.rounding is not None, kind.rounding or 0
     product_overflow, sum_overflow = kind.product_overflow, kind.overflow
-    lifts, unrolled = kind.lifts, kind.unrolled
+    lifts, unrolled, is_blind = kind.lifts, kind.unrolled, kind.is_blind
 
     @_jit
     def shift_right(value: Any, shift: Any, mode: int) -> Any:
-        half = narrow(1 << shift - 1)
-        return narrow(narrow(_nudge(value, shift & counts, half, mode)) >> (shift & counts))
+        nudged = _nudge(value, _shift_right(value, shift), narrow(1 << shift - 1), mode)
+        return _shift_right(narrow(nudged), shift)
 
     @_jit
     def term(x: Any, weight: Any, numbers: Any) -> Any:
@@ -60,7 +66,9 @@ def _build(kind: "Kind") -> Callable[..., None]:
         lift, drop, low, high = numbers[3:]
         if lifts:
             value = narrow(value << (lift & counts))
-        if rounds_sum:
+        if rounds_sum and is_blind:
+            total = narrow(total + shift_right(value, drop, sum_mode))
+        elif rounds_sum:
             total = shift_right(narrow((total << (drop & counts)) + value), drop, sum_mode)
         else:
             total = narrow(total + value)

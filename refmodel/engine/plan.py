@@ -97,7 +97,7 @@ class Mac:
         sums = np.empty((len(op.weights), *cells.shape[3:]), self._sum.dtype)
 
         def fill(tile: tuple[slice, slice]) -> None:
-            part = np.ascontiguousarray(cells[:, :, :, tile[0], tile[1]], dtype)
+            part = windows.gathered(cells[:, :, :, tile[0], tile[1]], dtype)
             columns = part.reshape(op.groups, op.matrix.shape[1], -1)
             sums[:, tile[0], tile[1]] = self._sum(columns).reshape(-1, *part.shape[3:])
 

@@ -2,13 +2,13 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from functools import cached_property, reduce
+from functools import cached_property, partial, reduce
 from typing import NamedTuple
 
 import numpy as np
 
 from refmodel.engine import cast
-from refmodel.fixed import Array, Overflow
+from refmodel.fixed import Array, Overflow, Rounding
 from refmodel.ranges import MacBounds, carrier
 
 # Compiling a kernel costs about as much as this many products do in numpy. Each kind of kernel is
@@ -27,6 +27,7 @@ class Kind(NamedTuple):
     product_overflow: int
     rounding: int | None
     overflow: int
+    is_blind: bool
     lifts: bool
     unrolled: bool
 
@@ -50,26 +51,32 @@ class SteppedSum:
         self._term_fraction = op.term_fraction if self._product else op.product_fraction
         self._point = max(op.exact_fraction, op.fraction)  # where the adder works
 
-        product = bounds.largest_product
-        term = product
-        if self._product:
-            places = op.term_fraction - op.product_fraction
-            product = (product << max(places, 0)) + (1 << max(-places, 0))
-            term = self._product.range.magnitude
-            product += 0 if self._product.saturates else 2 * term
-        in_order = self._accumulator or op.rounds_steps
-        term = (
-            term * (op.steps.shape[1] if in_order else op.steps.size)
-            << self._point - self._term_fraction
-        )
-        bias = bounds.bias.range.magnitude + 1 << self._point - op.fraction
-        held = (self._accumulator or bounds.partial).range.magnitude
-        held *= 1 if not self._accumulator or self._accumulator.saturates else 3
-        self.dtype = carrier(max(product, (held + 1 << self._point - op.fraction) + term + bias))
+        # A blind rounding can round each term before it is added, which needs fewer bits.
+        self._is_blind = op.accumulator is None or op.accumulator.rounding.is_blind
+        self.dtype = carrier(self._largest(bounds))
         self.operand_dtype = self.dtype
         self._limit = cast.overflow_rule(self._accumulator, self.dtype, "accumulator")
         self._limit_product = cast.overflow_rule(self._product, self.dtype, "product")
         self._weights = op.matrix.reshape(op.groups, -1, op.matrix.shape[1]).astype(self.dtype)
+
+    def _largest(self, bounds: MacBounds) -> int:
+        """The size of the largest value on the way."""
+        op, dropped = self._op, self._point - self._op.fraction
+        term = product = bounds.largest_product
+        if self._product:
+            places = op.term_fraction - op.product_fraction
+            term = self._product.range.magnitude
+            product = (product << max(places, 0)) + (1 << max(-places, 0))
+            product = max(product, term) if self._product.saturates else product + 2 * term
+        step = term * op.steps.shape[1] << self._point - self._term_fraction
+        step = max(step, bounds.bias.range.magnitude + 1 << dropped) + (1 << dropped)
+        held = (self._accumulator or bounds.partial).range.magnitude
+        if self._accumulator is None:
+            held += bounds.terms.range.magnitude  # blocks of terms are summed before they are added
+        elif not self._accumulator.saturates:
+            held *= 2
+        total = held + (step >> dropped) + 1 if self._is_blind else (held << dropped) + step
+        return max(product, step, total)
 
     def __call__(self, columns: Array) -> Array:
         """[group, tap, window] to [depth, window]."""
@@ -90,13 +97,13 @@ class SteppedSum:
         op, columns = self._op, columns - self._op.source.zero_point
         start = sums = self._start(columns)
         terms = np.empty((op.matrix.shape[1], *start.shape), self.dtype)
-        partial = np.empty_like(terms)
+        after = np.empty_like(terms)
         for step in op.steps:
             taps = step[step >= 0]
             terms[taps] = self._terms(columns, taps)
             sums = self._add(sums, terms[taps].sum(axis=0, dtype=self.dtype), self._term_fraction)
-            partial[taps] = sums
-        parts = start, terms, partial, self._finish(sums)
+            after[taps] = sums
+        parts = start, terms, after, self._finish(sums)
         return History(*(part.reshape(*part.shape[:-3], len(op.weights), -1) for part in parts))
 
     def _blocks(self, columns: Array) -> Iterator[Array]:
@@ -118,10 +125,13 @@ class SteppedSum:
         return self._term(weights[..., None] * columns.swapaxes(0, 1)[taps][..., None, :])
 
     def _add_all(self, sums: Array, terms: Array) -> Array:
-        if not (self._accumulator or self._op.rounds_steps):
-            return self._add(sums, terms.sum(0, self.dtype), self._term_fraction)
-        for term in terms:
-            sums = self._add(sums, term, self._term_fraction)
+        if not self._is_blind and self._op.rounds_steps:
+            return reduce(partial(self._add, fraction=self._term_fraction), terms, sums)
+        terms = self._aligned(terms, self._term_fraction)
+        if self._accumulator is None:
+            sums = sums + terms.sum(0, self.dtype)
+        for term in terms if self._accumulator else ():
+            sums = self._limit(sums + term)
         return sums
 
     def _term(self, products: Array) -> Array:
@@ -131,15 +141,16 @@ class SteppedSum:
         rounded = cast.move_point(products, places, self._product.rounding)
         return self._limit_product(rounded)
 
+    def _aligned(self, terms: Array, fraction: int) -> Array:
+        rule = self._op.accumulator
+        mode = rule.rounding if rule else Rounding.FLOOR  # without one, no bit is dropped
+        return cast.move_point(terms, self._op.fraction - fraction, mode)
+
     def _add(self, sums: Array, term: Array, fraction: int) -> Array:
-        op = self._op
-        term = term << self._point - fraction if self._point > fraction else term
-        if op.accumulator and op.rounds_steps:
-            dropped = self._point - op.fraction
-            sums = cast.move_point((sums << dropped) + term, -dropped, op.accumulator.rounding)
-        else:
-            sums = sums + term
-        return self._limit(sums)
+        dropped = fraction - self._op.fraction
+        if self._is_blind or dropped <= 0:
+            return self._limit(sums + self._aligned(term, fraction))
+        return self._limit(self._aligned((sums << dropped) + term, fraction))
 
     def _add_bias(self, sums: Array, last: bool) -> Array:
         bias = self._op.bias
@@ -171,6 +182,7 @@ class SteppedSum:
             cast.overflow_code(product) if product else cast.KEEP,
             cast.ROUNDING_CODES[rounds_sum.rounding] if rounds_sum else None,
             cast.overflow_code(accumulator) if accumulator else cast.KEEP,
+            self._is_blind,
             self._point > self._term_fraction,
             op.steps.shape[1] > 1,
         )

@@ -22,6 +22,12 @@ def cores() -> int:
     return min(allowed or 1, _MOST_THREADS)
 
 
+def even_batches(items: int, most: int) -> int:
+    """A batch size up to `most` with which the cores finish together. Small jobs stay whole."""
+    rounds = -(-items // (most * cores()))
+    return most if 4 * items <= most else -(-items // (rounds * cores()))
+
+
 @cache
 def _blas() -> Any:
     from threadpoolctl import ThreadpoolController

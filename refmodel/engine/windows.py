@@ -32,6 +32,15 @@ def cells(x: Array, window: Window, pad: float | None, dtype: np.dtype[Any]) -> 
     )
 
 
+def gathered(cells: Array, dtype: np.dtype[Any]) -> Array:
+    """The cells, contiguous."""
+    if cells.dtype == dtype and cells.strides[-1] == dtype.itemsize and not dtype.hasobject:
+        # Short rows copy several times faster as single items than element by element.
+        rows = cells.view(f"V{cells.shape[-1] * dtype.itemsize}")
+        return np.ascontiguousarray(rows).view(dtype)
+    return np.ascontiguousarray(cells, dtype)
+
+
 def tiles(shape: tuple[int, ...], windows: int) -> Iterator[tuple[slice, slice]]:
     """Cut [case, row, column] into runs of cases or of rows, with about this many windows each."""
     cases, rows, columns = shape

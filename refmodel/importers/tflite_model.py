@@ -42,6 +42,7 @@ def translate(path: Path, runtime: str) -> Translation:
     builder = Builder(dims, [*outputs, *(key for op in operators for key in op.reads)], HWC)
     seen = operators[0].output if operators and _makes_map(operators[0], first) else first
     table = first.grid.input_table(file.inputs[0].dtype.kind == "f")
+    table |= {"rounding": "half_away"}  # as TFLite's QUANTIZE does
     builder.start(first.key, map_shape(seen.dims[1:], HWC), HWC, table)
     handlers = _HANDLERS | {"FULLY_CONNECTED": partial(_dense, rule=tflite_rules.DENSE[runtime])}
     for op in operators:

@@ -10,7 +10,7 @@ import numpy as np
 from pydantic import StrictInt
 
 from refmodel import limits
-from refmodel.engine.threads import each
+from refmodel.engine.threads import each, even_batches
 from refmodel.errors import InputError, located, unknown_name
 from refmodel.fixed import Array, MapSpec, Range
 from refmodel.layers import OPS
@@ -34,7 +34,7 @@ Document = dict[str, Any]
 
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
 _INPUT = re.compile(r"input\d*", re.IGNORECASE)
-_BATCH_VALUES = 1 << 18  # in a batch's largest map, so that it stays in the cache
+_BATCH_VALUES = 1 << 19  # in a batch's largest map, enough to drown Python's share of the time
 
 
 class InputFields(Fields):
@@ -174,7 +174,8 @@ class Network:
 def run(network: Network, x: Any) -> Maps:
     """Every layer's stored integers, as int64 (uint64 for u64), for any number of cases."""
     inputs = network.checked(x)
-    cases, step = len(inputs["input"]), network.batch_cases
+    cases = len(inputs["input"])
+    step = even_batches(cases, network.batch_cases)
     outputs = {
         layer.name: np.empty(
             (cases, *layer.output.shape),

@@ -5,16 +5,16 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from onnx import TensorProto, ValueInfoProto, helper
-
 from refmodel import ranges
 from refmodel.errors import InputError
 from refmodel.fixed import MapSpec
 from refmodel.folder import write_file
 from refmodel.layers.base import Layer
 from refmodel.network import Network
+from refmodel.onnx_check import protos
 from refmodel.onnx_check.emit import emit
 from refmodel.onnx_check.graph import INT64, Graph, NotExpressibleError, Value
+from refmodel.onnx_check.protos import pb
 from refmodel.ranges import Bounds
 
 _OPSET, _IR_VERSION = 17, 8
@@ -35,6 +35,7 @@ class Export:
 
 def export(network: Network) -> Export:
     graph, values, outputs, left_out = Graph(), dict[str, Value](), [], {}
+    size = 0
     for layer in network.layers:
         graph.scope, known = layer.name, dict(values)
         nodes, constants = graph.nodes, len(graph.constants)
@@ -44,26 +45,29 @@ def export(network: Network) -> Export:
                 if name not in known:
                     known[name] = Value(graph, name, INT64, spec.type.range).narrowed()
             known[layer.name] = _layer(layer, [known[name] for name in layer.inputs])
-            if sum(constant.ByteSize() for constant in graph.constants) > _LARGEST_MODEL:
+            added = sum(constant.ByteSize() for constant in graph.constants[constants:])
+            if size + added > _LARGEST_MODEL:
                 raise NotExpressibleError("its weights take the model past ONNX's 2 GiB")
         except NotExpressibleError as reason:
             left_out[layer.name] = str(reason)
             del graph.constants[constants:]
         else:
             nodes += graph.nodes
-            values = known
+            values, size = known, size + added
             outputs.append(layer.name)
         graph.nodes = nodes
     inputs = tuple(name for name in values if name not in outputs)
     if not outputs:
         return Export(None, (), (), left_out)
-    ports = ([_port(name, network.specs[name]) for name in names] for names in (inputs, outputs))
-    model = helper.make_model(
-        helper.make_graph(graph.nodes, network.name, next(ports), next(ports), graph.constants),
-        opset_imports=[helper.make_opsetid("", _OPSET)],
-        ir_version=_IR_VERSION,
-        producer_name="refmodel",
+    body = pb.GraphProto(
+        name=network.name,
+        node=graph.nodes,
+        initializer=graph.constants,
+        input=[_port(name, network.specs[name]) for name in inputs],
+        output=[_port(name, network.specs[name]) for name in outputs],
     )
+    model = pb.ModelProto(ir_version=_IR_VERSION, producer_name="refmodel", graph=body)
+    model.opset_import.add(domain="", version=_OPSET)
     return Export(model.SerializeToString(), inputs, tuple(outputs), left_out)
 
 
@@ -84,11 +88,10 @@ def _layer(layer: Layer[Any], values: list[Value]) -> Value:
     for op in layer.program:
         values, bounds = [emit(op, values, bounds)], [ranges.after(op, bounds)]
     result = values[0].within(layer.output.type.range).narrowed()
-    cast = helper.make_node("Cast", [result.name], [layer.name], to=TensorProto.INT64)
+    cast = protos.node("Cast", [result.name], layer.name, to=protos.element_type(INT64))
     result.graph.nodes.append(cast)
     return result
 
 
-def _port(name: str, spec: MapSpec) -> ValueInfoProto:
-    shape: list[str | int] = ["cases", *spec.shape]
-    return helper.make_tensor_value_info(name, TensorProto.INT64, shape, f"stored {spec}")
+def _port(name: str, spec: MapSpec) -> pb.ValueInfoProto:
+    return protos.port(name, INT64, ["cases", *spec.shape], f"stored {spec}")

@@ -6,9 +6,10 @@ from itertools import count
 from typing import Any
 
 import numpy as np
-from onnx import GraphProto, NodeProto, TensorProto, helper, numpy_helper
 
 from refmodel.fixed import Array, Range
+from refmodel.onnx_check import protos
+from refmodel.onnx_check.protos import pb
 
 INT32, INT64 = np.dtype(np.int32), np.dtype(np.int64)
 
@@ -29,8 +30,8 @@ def range_of(values: int | Array) -> Range:
 
 class Graph:
     def __init__(self) -> None:
-        self.nodes: list[NodeProto] = []
-        self.constants: list[TensorProto] = []
+        self.nodes: list[pb.NodeProto] = []
+        self.constants: list[pb.TensorProto] = []
         self.scope = ""
         self._numbers = count()
 
@@ -39,15 +40,15 @@ class Graph:
 
     def node(self, op: str, *inputs: str, **attributes: Any) -> str:
         output = self.name(op)
-        self.nodes.append(helper.make_node(op, inputs, [output], **attributes))
+        self.nodes.append(protos.node(op, inputs, output, **attributes))
         return output
 
     def constant(self, values: Any, dtype: Any = INT64) -> str:
-        self.constants.append(numpy_helper.from_array(np.asarray(values, dtype), self.name("c")))
+        self.constants.append(protos.tensor(self.name("c"), np.asarray(values, dtype)))
         return self.constants[-1].name
 
     def cast(self, name: str, dtype: Any) -> str:
-        return self.node("Cast", name, to=helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
+        return self.node("Cast", name, to=protos.element_type(dtype))
 
     def integers(self, values: int | Array) -> "Value":
         span = range_of(values)
@@ -60,21 +61,17 @@ class Graph:
         outer, self.nodes = self.nodes, []
         arguments = [replace(value, name=self.name("in")) for value in (start, *slices)]
         result = self.node("Identity", step(*arguments).to(start.dtype))
-        body: GraphProto = helper.make_graph(
-            self.nodes,
-            self.name("body"),
-            [_untyped_shape(value.name, value.dtype) for value in arguments],
-            [_untyped_shape(result, start.dtype)],
+        body = pb.GraphProto(
+            node=self.nodes,
+            name=self.name("body"),
+            input=[protos.port(value.name, value.dtype) for value in arguments],
+            output=[protos.port(result, start.dtype)],
         )
         self.nodes = outer
         names = (value.name for value in (start, *slices))
         return replace(
             start, name=self.node("Scan", *names, body=body, num_scan_inputs=len(slices))
         )
-
-
-def _untyped_shape(name: str, dtype: np.dtype[Any]) -> Any:
-    return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(dtype), None)
 
 
 @dataclass(frozen=True)

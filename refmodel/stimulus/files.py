@@ -105,12 +105,12 @@ def open_array(path: Path, format: str, shape: Shape) -> Cases:
 class NpyFile:
     def __init__(self, path: Path) -> None:
         self._path = path
-        array = self._mapped()
+        array = self.mapped()
         self.shape: tuple[int, ...] = array.shape
         if array.dtype.kind not in "iubf" or not array.size or not array.ndim:
             raise InputError(f"{path} holds {array.dtype} {list(array.shape)}; it needs numbers")
 
-    def _mapped(self) -> Array:
+    def mapped(self) -> Array:
         try:
             return np.lib.format.open_memmap(self._path, "r")
         except Exception as error:  # numpy lets tokeniser and overflow errors out of a bad header
@@ -118,7 +118,7 @@ class NpyFile:
 
     def read(self, items: range, step: int) -> Iterator[Array]:
         # Mapping it anew for each batch lets the pages go, which keeps memory flat.
-        return (np.array(self._mapped()[run.start : run.stop]) for run in runs(items, step))
+        return (np.array(self.mapped()[run.start : run.stop]) for run in runs(items, step))
 
 
 def _axes(found: tuple[int, ...], shape: Shape) -> tuple[bool, Shape, Callable[[Array], Array]]:

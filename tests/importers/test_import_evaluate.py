@@ -59,7 +59,7 @@ def test_labels_as_people_save_them(score, labels):
         (b"0\n1.5\n2\n2\n", "case 1 is 1.5"),
         (b"0\ncat\n2\n2\n", "line 2: 'cat' is not a class number"),
         (b"\x93NUMPY\1", "no .npy array"),
-        (np.array(["a", "b"]), "class numbers"),
+        (np.array(["a", "b"]), "needs numbers"),
         (np.ones((4, 3)), r"shape is \[4, 3\]"),
     ],
 )
