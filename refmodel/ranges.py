@@ -7,6 +7,7 @@ the safe accumulator widths, and prove that some faults cannot show.
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
+from itertools import pairwise
 from math import ceil
 from typing import Any, NamedTuple, Self
 
@@ -81,6 +82,8 @@ class Bounds(NamedTuple):
 
     def overflowed(self, cast: Cast) -> "Bounds":
         """After the cast's overflow rule."""
+        if cast.range.covers(self.range):
+            return self
         if cast.saturates:
             return self.clipped(*cast.range)
         fits, low, high = self.inside(cast.range), self.low.copy(), self.high.copy()
@@ -120,10 +123,12 @@ class MacBounds:
     def products(self) -> Bounds:
         """Each exact product, as [depth, tap]."""
         op = self.op
-        points = (op.product_fraction, op.term_fraction, op.exact_fraction, op.fraction)
+        # There must be room for them after the product cast and an adder tree too.
+        points = (op.product_fraction, op.term_fraction, op.fraction)
+        lift = sum(max(later - earlier, 0) for earlier, later in pairwise(points))
         room = max(self.largest_product, op.product.range.magnitude if op.product else 0)
-        room = room * (op.matrix.shape[1] + 1) << 2 * (max(points) - min(points)) + 1
-        weights = op.matrix.astype(np.promote_types(carrier(room), np.int64))
+        room = (room * op.steps.shape[1] << lift) + (1 << max(points) - min(points))
+        weights = op.matrix.astype(carrier(room))
         ends = weights * op.operands.low, weights * op.operands.high
         return Bounds(np.minimum(*ends), np.maximum(*ends), op.product_fraction)
 
@@ -133,25 +138,34 @@ class MacBounds:
         cast = self.op.product
         return cast is not None and (
             cast.type.fraction < self.op.product_fraction
-            or not self.products.at(cast.type.fraction).inside(cast.range).all()
+            or not cast.range.covers(self.products.at(cast.type.fraction).range)
         )
+
+    @cached_property
+    def _cast_products(self) -> Bounds:
+        cast = self.op.product
+        if cast is None:
+            return self.products
+        return self.products.at(cast.type.fraction, cast.rounding).overflowed(cast)
 
     @cached_property
     def steps(self) -> Bounds:
         """What each step adds to the accumulator, as [depth, step]."""
-        op, terms = self.op, self.products
-        if op.product:
-            terms = terms.at(op.term_fraction, op.product.rounding).overflowed(op.product)
-        low, high = ((end[:, op.steps] * (op.steps >= 0)).sum(axis=2) for end in terms[:2])
-        return Bounds(low, high, terms.fraction).at(op.fraction, self._rounding)
+        steps, terms = self.op.steps, self._cast_products
+        low, high = (
+            (end.take(steps, axis=1) * (steps >= 0)).sum(axis=2, dtype=end.dtype)
+            for end in terms[:2]
+        )
+        return Bounds(low, high, terms.fraction).at(self.op.fraction, self._rounding)
 
     @cached_property
     def terms(self) -> Bounds:
         """All the products together, without the bias."""
         op = self.op
         if self.casts_products or op.fraction < op.term_fraction:
-            low, high = (per_channel(end.sum(axis=1)) for end in self.steps[:2])
-            return Bounds(low, high, op.fraction)
+            is_tree = op.steps.shape[1] > 1
+            each = self.steps if is_tree else self._cast_products.at(op.fraction, self._rounding)
+            return Bounds(_row_sums(each.low), _row_sums(each.high), op.fraction)
         (negative, positive), x = self._weight_sums, op.operands
         low, high = positive * x.low + negative * x.high, positive * x.high + negative * x.low
         return Bounds(low, high, op.product_fraction).at(op.fraction)
@@ -205,6 +219,14 @@ class MacBounds:
             return first.overflowed(cast).plus(second).overflowed(cast)
         wraps_back = cast.overflow is Overflow.WRAP and not op.rounds_steps
         return (self.total if wraps_back else self.partial).overflowed(cast)
+
+
+def _row_sums(values: Array) -> Array:
+    if values.dtype != np.int64:
+        return per_channel(values.sum(axis=1, dtype=np.promote_types(values.dtype, np.int64)))
+    high, low = (per_channel(half.sum(axis=1)) for half in (values >> 32, values & 0xFFFFFFFF))
+    total: Array = (high << 32) + low
+    return total
 
 
 def any_weights(op: WindowMac, weights: Range, bias: Range | None) -> int:

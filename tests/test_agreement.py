@@ -136,3 +136,22 @@ def test_built_in_networks_in_threads_match_onnxruntime(name):
     theirs = Checker(export(network).model).run(inputs)
     for layer, ours in refmodel.run(network, inputs["input"]).items():
         assert np.array_equal(ours, theirs[layer])
+
+
+@pytest.mark.parametrize("rounding", ROUNDINGS)
+@pytest.mark.parametrize("weights", [{}, {"random": [-30000, -29999.99995]}])
+def test_wide_sums_that_fold_their_low_bits_round_as_exact_ones(rounding, weights):
+    conv = {"op": "conv", "filters": 3, "kernel": 2, "weights": {"type": "s32f16", **weights}}
+    conv |= {"bias": {"type": "s4f17"}, "output": {"type": "s64f16", "rounding": rounding}}
+    assert_all_agree(build([4, 3, 3], "s32f16", conv), cases=16)
+
+
+@pytest.mark.parametrize("cost", [0, 10**15])
+@pytest.mark.parametrize("overflow", ["saturate", "saturate_symmetric"])
+def test_a_saturating_accumulator_of_all_64_bits(cost, overflow, monkeypatch):
+    monkeypatch.setattr(stepped, "COMPILE_COST", cost)
+    conv = {"op": "conv", "filters": 3, "kernel": 3, "weights": {"type": "s32f16"}}
+    conv |= {"bias": {"type": "s62f32"}, "accumulator": {"bits": 64, "overflow": overflow}}
+    network = build([8, 3, 4], "s32f16", conv)
+    assert_all_agree(network, cases=16)
+    assert refmodel.run(network, lively_inputs(network, 16)["input"])["layer0"].max() > 2**62

@@ -20,7 +20,8 @@ def command(vectors: Path, everything: bool, as_json: bool) -> None:
     """Which hardware faults a set would catch, and which it would miss."""
     from refmodel.vectorset.qualify import qualify
 
-    result = qualify(vectors)
+    with output.progress_bar("grading") as progress:
+        result = qualify(vectors, progress=progress)
     if as_json:
         output.print_json(result.as_json())
     else:

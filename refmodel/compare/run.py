@@ -128,7 +128,6 @@ def _diagnose(vectors: VectorSet, result: Comparison, suspects: set[str]) -> Non
 
     network, storage, layer = vectors.network, result.storage, result.layer
     names = [name for name in network.specs if name in _ancestors(network, layer)]
-    files = {tensor: vectors.storage(tensor) for tensor in vectors.files}
 
     def batches() -> Iterator[Maps]:
         return vectors.batches(names, network.batch_cases, result.cases)
@@ -139,5 +138,7 @@ def _diagnose(vectors: VectorSet, result: Comparison, suspects: set[str]) -> Non
         mismatch = Mismatch(
             network, layer, storage, dump, batches, result.cases, result.first_wrong_cases
         )
-        found = Diagnoser(mismatch, files, suspects, map_layout(network, layer, "loop")).run()
+        found = Diagnoser(
+            mismatch, vectors.storages, suspects, map_layout(network, layer, "loop")
+        ).run()
     result.causes, result.hint, result.guesses = found.causes, found.hint, found.tried

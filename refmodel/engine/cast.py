@@ -1,4 +1,4 @@
-"""Rounding and overflow. `nudge` and `limit` serve arrays and the compiled kernel alike.
+"""Rounding and overflow. `nudge`, `limit` and `add_saturating` serve arrays and the kernel alike.
 
 They take modes as small integers, which numba folds away when it compiles them for one mode.
 """
@@ -66,6 +66,13 @@ def limit(values: Any, low: Any, high: Any, mode: int) -> Any:
     if mode == KEEP_SIGN:
         return (values & high) + (values < 0) * low
     return values
+
+
+def add_saturating(sums: Any, terms: Any, low: Any, high: Any) -> Any:
+    """Add and saturate with no value outside low..high on the way, for sums with no spare bit."""
+    zero = low ^ low
+    floor, ceiling = low - np.minimum(terms, zero), high - np.maximum(terms, zero)
+    return np.minimum(np.maximum(sums, floor), ceiling) + terms
 
 
 def constant(values: int | Array, dtype: np.dtype[Any]) -> Array:

@@ -24,7 +24,7 @@ _TILE = 256
 _jit: Callable[[Callable[..., Any]], Callable[..., Any]] = numba.njit(
     nogil=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, forceinline=True
 )
-_nudge, _limit = _jit(cast.nudge), _jit(cast.limit)
+_nudge, _limit, _add_saturating = map(_jit, (cast.nudge, cast.limit, cast.add_saturating))
 _building = threading.Lock()
 
 
@@ -47,7 +47,7 @@ def _build(kind: "Kind") -> Callable[..., None]:
     rounds_product, product_mode = kind.product_rounding is not None, kind.product_rounding or 0
     rounds_sum, sum_mode = kind.rounding is not None, kind.rounding or 0
     product_overflow, sum_overflow = kind.product_overflow, kind.overflow
-    lifts, unrolled, is_blind = kind.lifts, kind.unrolled, kind.is_blind
+    lifts, unrolled, is_blind, is_full = kind.lifts, kind.unrolled, kind.is_blind, kind.is_full
 
     @_jit
     def shift_right(value: Any, shift: Any, mode: int) -> Any:
@@ -67,8 +67,10 @@ def _build(kind: "Kind") -> Callable[..., None]:
         if lifts:
             value = narrow(value << (lift & counts))
         if rounds_sum and is_blind:
-            total = narrow(total + shift_right(value, drop, sum_mode))
-        elif rounds_sum:
+            value = shift_right(value, drop, sum_mode)
+        if is_full:
+            return narrow(_add_saturating(total, value, low, high))
+        if rounds_sum and not is_blind:
             total = shift_right(narrow((total << (drop & counts)) + value), drop, sum_mode)
         else:
             total = narrow(total + value)

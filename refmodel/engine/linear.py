@@ -25,7 +25,8 @@ def _limbs(values: Array, magnitude: int) -> list[Array]:
 class LinearSum:
     """A WindowMac that loses nothing, except by wrapping."""
 
-    def __init__(self, bounds: MacBounds) -> None:
+    def __init__(self, bounds: MacBounds, spare: int = 0) -> None:
+        """`spare` low bits may be folded into one sticky bit, if that keeps sums within int64."""
         op = self._op = bounds.op
         self._wraps = op.accumulator if bounds.overflows else None
         self._places = op.fraction - op.product_fraction
@@ -42,7 +43,10 @@ class LinearSum:
         room = (largest << self._places) + max(map(abs, offset))
         self._split = largest > 1 << 53
         room += 1 << self._wraps.type.bits if self._wraps else 0
-        self.dtype = carrier(room << self._split)
+        self.dtype, self.folded, spare = carrier(room << self._split), 0, min(spare, _LIMB_BITS)
+        can_fold = self._split and not (self._places or self._wraps or max(map(abs, offset)) >> 61)
+        if self.dtype.hasobject and can_fold and not carrier(room >> spare << 2).hasobject:
+            self.dtype, self.folded = np.dtype(np.int64), spare
         self._offset = offset.astype(self.dtype)[:, None] if offset.any() else None
 
         self.operand_dtype: np.dtype[Any]
@@ -55,8 +59,10 @@ class LinearSum:
 
     def __call__(self, columns: Array) -> Array:
         """[group, tap, window] to [depth, window]."""
+        if self.folded:
+            return self._folding(self._digits(columns)).reshape(len(self._op.weights), -1)
         if self._split:
-            sums = self._by_limbs(columns)
+            sums = _joined(self._digits(columns), self.dtype)
         else:
             sums = self._whole(self._weights[0] @ columns).astype(self.dtype, copy=False)
         sums = sums.reshape(len(self._op.weights), -1)
@@ -69,12 +75,25 @@ class LinearSum:
     def _whole(self, floats: Array) -> Array:
         return floats.astype(np.int64 if self.dtype.hasobject else self.dtype)
 
-    def _by_limbs(self, columns: Array) -> Array:
+    def _digits(self, columns: Array) -> list[Array]:
+        """Sums of products of limbs, least significant first."""
         digits: dict[int, Array] = {}
         for m, x in enumerate(_limbs(columns, self._size)):
             for n, weights in enumerate(self._weights):
                 digits[m + n] = digits.get(m + n, 0) + self._whole(weights @ x)
-        total = digits.pop(max(digits)).astype(self.dtype)
-        for place in sorted(digits, reverse=True):
-            total = (total << _LIMB_BITS) + digits[place]
-        return total
+        return list(digits.values())
+
+    def _folding(self, digits: list[Array]) -> Array:
+        low = digits[0]
+        if self._offset is not None:
+            low = low + self._offset.reshape(len(low), -1, 1)
+        high = _joined(digits[1:], self.dtype) << _LIMB_BITS - self.folded
+        sticky: Array = (high + (low >> self.folded)) | (low & (1 << self.folded) - 1 != 0)
+        return sticky
+
+
+def _joined(digits: list[Array], dtype: np.dtype[Any]) -> Array:
+    total = digits[-1].astype(dtype)
+    for digit in digits[-2::-1]:
+        total = (total << _LIMB_BITS) + digit
+    return total

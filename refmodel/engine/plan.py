@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
+from itertools import zip_longest
 from typing import NamedTuple
 
 import numpy as np
@@ -12,8 +13,9 @@ from refmodel.engine.linear import LinearSum
 from refmodel.engine.rescale import Rescaler
 from refmodel.engine.stepped import SteppedSum
 from refmodel.engine.threads import each
-from refmodel.fixed import Array, MapSpec
+from refmodel.fixed import Array, MapSpec, Scaling
 from refmodel.primitives import (
+    QUARTERS,
     Add,
     FloatAdd,
     FloatAverage,
@@ -44,8 +46,8 @@ class Plan:
     def __init__(self, program: Program, sources: Sequence[MapSpec]) -> None:
         self._stages: list[Stage] = []
         bounds = [Bounds.of(source) for source in sources]
-        for op in program:
-            self._stages.append(prepare(op, bounds))
+        for op, following in zip_longest(program, program[1:]):
+            self._stages.append(prepare(op, bounds, following))
             bounds = [self._stages[-1].bounds]
 
     def __call__(self, *inputs: Array) -> Array:
@@ -54,12 +56,12 @@ class Plan:
         return inputs[0]
 
 
-def prepare(op: Primitive, sources: Sequence[Bounds]) -> Stage:
+def prepare(op: Primitive, sources: Sequence[Bounds], following: Primitive | None = None) -> Stage:
     run: Callable[..., Array]
     match op:
         case WindowMac():
-            mac = Mac(op)
-            return Stage(mac, mac.bounds.result)
+            mac = Mac(op, _spare_bits(op, following))
+            return Stage(mac, mac.bounds.result.at(op.fraction - mac.folded))
         case Rescale():
             rescaler = Rescaler(op, sources[0])
             return Stage(rescaler, rescaler.bounds)
@@ -79,12 +81,23 @@ def prepare(op: Primitive, sources: Sequence[Bounds]) -> Stage:
     return Stage(run, ranges.after(op, sources))
 
 
+def _spare_bits(op: WindowMac, following: Primitive | None) -> int:
+    """How many of a sum's low bits the next primitive needs only as a sticky bit."""
+    if not isinstance(following, Rescale) or following.scaling is not Scaling.ONCE:
+        return 0
+    is_plain = (following.multiplier == 1).all() and following.divisor is None
+    dropped = op.fraction - following.cast.type.fraction + int(following.shift.min())
+    return max(dropped - QUARTERS, 0) if is_plain and not following.subtract else 0
+
+
 class Mac:
     """A WindowMac, by the cheapest method that its bounds allow."""
 
-    def __init__(self, op: WindowMac) -> None:
+    def __init__(self, op: WindowMac, spare: int = 0) -> None:
         self.op, self.bounds = op, MacBounds(op)
-        self._sum = (LinearSum if self.bounds.linear else SteppedSum)(self.bounds)
+        self._sum = LinearSum(self.bounds, spare) if self.bounds.linear else SteppedSum(self.bounds)
+        self.folded = self._sum.folded if isinstance(self._sum, LinearSum) else 0
+        """By how many bits the result's binary point has moved."""
 
     def __call__(self, x: Array) -> Array:
         op = self.op

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 from functools import cached_property, partial, reduce
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from refmodel.ranges import MacBounds, carrier
 COMPILE_COST = 2 * 10**8
 _NUMPY_CALL_COST = 1500
 _BLOCK_VALUES = 1 << 16
+_SATURATING = (Overflow.SATURATE, Overflow.SATURATE_SYMMETRIC)
 _spent: Counter["Kind"] = Counter()
 
 
@@ -28,6 +29,7 @@ class Kind(NamedTuple):
     rounding: int | None
     overflow: int
     is_blind: bool
+    is_full: bool
     lifts: bool
     unrolled: bool
 
@@ -53,14 +55,14 @@ class SteppedSum:
 
         # A blind rounding can round each term before it is added, which needs fewer bits.
         self._is_blind = op.accumulator is None or op.accumulator.rounding.is_blind
-        self.dtype = carrier(self._largest(bounds))
+        self.dtype, self._is_full = self._carrier(bounds)
         self.operand_dtype = self.dtype
         self._limit = cast.overflow_rule(self._accumulator, self.dtype, "accumulator")
         self._limit_product = cast.overflow_rule(self._product, self.dtype, "product")
         self._weights = op.matrix.reshape(op.groups, -1, op.matrix.shape[1]).astype(self.dtype)
 
-    def _largest(self, bounds: MacBounds) -> int:
-        """The size of the largest value on the way."""
+    def _carrier(self, bounds: MacBounds) -> tuple[np.dtype[Any], bool]:
+        """The type for all values on the way, and whether the accumulator has all of its bits."""
         op, dropped = self._op, self._point - self._op.fraction
         term = product = bounds.largest_product
         if self._product:
@@ -76,7 +78,12 @@ class SteppedSum:
         elif not self._accumulator.saturates:
             held *= 2
         total = held + (step >> dropped) + 1 if self._is_blind else (held << dropped) + step
-        return max(product, step, total)
+        rule, roomy = self._accumulator, carrier(max(product, step, total))
+        if roomy.hasobject and rule and rule.overflow in _SATURATING and self._is_blind:
+            full = carrier(max(product, step, rule.range.high))
+            if not full.hasobject and step >> dropped < rule.range.high:
+                return np.dtype(np.int64), True
+        return roomy, False
 
     def __call__(self, columns: Array) -> Array:
         """[group, tap, window] to [depth, window]."""
@@ -131,7 +138,7 @@ class SteppedSum:
         if self._accumulator is None:
             sums = sums + terms.sum(0, self.dtype)
         for term in terms if self._accumulator else ():
-            sums = self._limit(sums + term)
+            sums = self._plus(sums, term)
         return sums
 
     def _term(self, products: Array) -> Array:
@@ -146,10 +153,16 @@ class SteppedSum:
         mode = rule.rounding if rule else Rounding.FLOOR  # without one, no bit is dropped
         return cast.move_point(terms, self._op.fraction - fraction, mode)
 
+    def _plus(self, sums: Array, term: Array) -> Array:
+        if self._accumulator and self._is_full:
+            ends = (cast.constant(end, self.dtype) for end in self._accumulator.range)
+            return np.asarray(cast.add_saturating(sums, term, *ends))
+        return self._limit(sums + term)
+
     def _add(self, sums: Array, term: Array, fraction: int) -> Array:
         dropped = fraction - self._op.fraction
         if self._is_blind or dropped <= 0:
-            return self._limit(sums + self._aligned(term, fraction))
+            return self._plus(sums, self._aligned(term, fraction))
         return self._limit(self._aligned((sums << dropped) + term, fraction))
 
     def _add_bias(self, sums: Array, last: bool) -> Array:
@@ -183,6 +196,7 @@ class SteppedSum:
             cast.ROUNDING_CODES[rounds_sum.rounding] if rounds_sum else None,
             cast.overflow_code(accumulator) if accumulator else cast.KEEP,
             self._is_blind,
+            self._is_full,
             self._point > self._term_fraction,
             op.steps.shape[1] > 1,
         )

@@ -171,11 +171,13 @@ class Filters:
         falling = (steps.high <= 0).all(axis=1) & self.each(starts_inside | (start.high <= 0))
         return self.each(rising | falling)
 
-    def trees(self, filter: int) -> list[frozenset[int]]:
-        """The taps of each step, in order, without those whose weight is zero."""
-        used = np.append(self.op.matrix[filter] != 0, False)
-        steps = (frozenset(step[used[step]].tolist()) for step in self.op.steps)
-        return [step for step in steps if step]
+    @cached_property
+    def step_of(self) -> Array:
+        """The number of the step that adds each tap."""
+        steps = self.op.steps
+        numbers = np.empty(self.op.matrix.shape[1] + 1, np.int64)
+        numbers[steps] = np.arange(len(steps))[:, None]
+        return numbers[:-1]
 
     def lattice(self, filter: int, unlimited: bool) -> Lattice:
         """Its results or, if `unlimited`, what they would be if the accumulator had room."""

@@ -14,6 +14,7 @@ from refmodel.faults.in_back import Edit
 from refmodel.fixed import Array
 
 _WINDOWED = ("conv", "pool")
+_GRADED_TAPS, _GUESSED_TAPS = 1024, 4608
 
 
 def _feed(**changes: Any) -> Edit:
@@ -21,37 +22,41 @@ def _feed(**changes: Any) -> Edit:
 
 
 def dropped_taps(subject: Subject) -> Iterator[Fault]:
-    nest, source = subject.layer.nest, subject.layer.source
+    nest, feed = subject.layer.nest, subject.model.feed
     if nest is None or prod(nest.shape[3:]) == 1:
         return
     channels, rows, columns = shape = nest.shape[3:]
-    cells = (
-        source.shape[0],
-        *(reads.shape[1] for reads in (subject.model.feed.rows, subject.model.feed.columns)),
-    )
+    cells = (subject.layer.source.shape[0], feed.rows.shape[1], feed.columns.shape[1])
+
+    def fault(name: str, *where: int | slice, graded: bool = True) -> Fault:
+        edit = partial(_dropping, shape, where, cells)
+        return Fault("tap_dropped", f"{{}} leaves out {name}", edit, graded=graded)
+
     every = slice(None)
-    choices: list[tuple[str, tuple[int | slice, ...]]] = []
-    if subject.op == "dense":
-        choices += [(f"input {c}", (c,)) for c in range(channels)]
-    else:
-        kernel = [(f"kernel row {i}, column {j}", i, j) for i, j in np.ndindex(rows, columns)]
-        choices += [(name, (every, i, j)) for name, i, j in kernel if len(kernel) > 1]
-        if min(rows, columns) > 1:
-            choices += [(f"kernel row {i}", (every, i)) for i in range(rows)]
-            choices += [(f"kernel column {j}", (every, every, j)) for j in range(columns)]
-        if channels > 1:
-            choices += [(f"input channel {c}", (c,)) for c in range(channels)]
-        if channels > 2:
-            choices.append(("every input channel but the last", (slice(-1),)))
-            choices.append(("every input channel but the first", (slice(1, None),)))
-        if channels > 1 and len(kernel) > 1:
-            choices += [
-                (f"channel {c}, {n}", (c, i, j)) for c in range(channels) for n, i, j in kernel
-            ]
-    for name, where in choices:
-        yield Fault(
-            "tap_dropped", f"{{}} leaves out {name}", partial(_dropping, shape, where, cells)
+    for n, graded in _some(rows * columns):
+        i, j = divmod(n, columns)
+        yield fault(f"kernel row {i}, column {j}", every, i, j, graded=graded)
+    if min(rows, columns) > 1:
+        yield from (fault(f"kernel row {i}", every, i) for i in range(rows))
+        yield from (fault(f"kernel column {j}", every, every, j) for j in range(columns))
+    for c, graded in _some(channels):
+        yield fault(
+            f"input {c}" if subject.op == "dense" else f"input channel {c}", c, graded=graded
         )
+    if channels > 2 and subject.op == "conv":
+        yield fault("every input channel but the last", slice(-1))
+        yield fault("every input channel but the first", slice(1, None))
+    for n, graded in _some(prod(shape)) if min(channels, rows * columns) > 1 else ():
+        c, i, j = map(int, np.unravel_index(n, shape))
+        yield fault(f"channel {c}, kernel row {i}, column {j}", c, i, j, graded=graded)
+
+
+def _some(count: int) -> list[tuple[int, bool]]:
+    """Which of several taps to drop, and whether each is graded: all, or an even spread."""
+    graded = {n * (count - 1) // (_GRADED_TAPS - 1) for n in range(min(count, _GRADED_TAPS))}
+    graded = graded if count > _GRADED_TAPS else set(range(count))
+    guessed = graded if count > _GUESSED_TAPS else range(count)
+    return [(n, n in graded) for n in sorted(guessed)] if count > 1 else []
 
 
 def _dropping(

@@ -1,8 +1,9 @@
 """Grading a vector set: which faults would it catch?"""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import asdict, dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -57,9 +58,17 @@ class Qualification:
         return [("layer", "coverage", "hits", ""), *rows]
 
 
-def grade(network: Network, files: Mapping[str, Storage], batches: Iterable[Maps]) -> Qualification:
-    """`batches` are the golden maps. A fault is caught if it changes a map that no layer reads."""
-    return _Grading(network, files).run(batches)
+def grade(
+    network: Network,
+    files: Mapping[str, Storage],
+    batches: Iterable[Maps],
+    advance: Callable[[int], None] = lambda _: None,
+) -> Qualification:
+    """`batches` are the golden maps. A fault is caught if it changes a map that no layer reads.
+
+    `advance` hears how many cases each layer has just been graded on.
+    """
+    return _Grading(network, files).run(batches, advance)
 
 
 class _Grading:
@@ -79,16 +88,19 @@ class _Grading:
         ]
         self._moves_caught: set[Arrangement] = set()
 
-    def run(self, batches: Iterable[Maps]) -> Qualification:
+    def run(self, batches: Iterable[Maps], advance: Callable[[int], None]) -> Qualification:
         coverage = [Coverage(subject) for subject in self._subjects]
         for number, maps in enumerate(batches):
-            if number == 0:
-                self._screen(maps)
-                self._prove()
+            probes = self._probes(maps) if number == 0 else []
             for subject, counts in zip(self._subjects, coverage, strict=True):
+                for probe in probes:
+                    self._screen(subject, probe, maps)
+                if number == 0:
+                    self._prove(subject)
                 inputs = [maps[source] for source in subject.layer.inputs]
                 counts.add(inputs, maps[subject.layer.name])
                 self._try_whole_cases(subject, inputs, maps)
+                advance(len(inputs[0]))
             self._try_moves(maps)
 
         caught = [
@@ -107,32 +119,30 @@ class _Grading:
     def _open_in(self, subject: Subject) -> list[Planted]:
         return [fault for fault in self._open if fault.subject is subject]
 
-    def _screen(self, maps: Maps) -> None:
-        """Most faults show in any few outputs."""
+    def _probes(self, maps: Maps) -> list[Probe]:
         target = self._network.layers[-1]
         positions = len(maps[target.name]) * target.output.size // target.output.shape[0]
-        one = Probe(self._network, self._models, maps, target.name, np.zeros(1, int))
-        for cells in _PROBE_CELLS:
-            count = min(max(cells // max(one.cells.values()), 1), positions)
-            at = np.unique(seeded.integers(f"screen/{cells}", Range(0, positions - 1), (count,)))
-            probe = Probe(self._network, self._models, maps, target.name, at)
-            for subject in self._subjects:
-                faults = [f for f in self._open_in(subject) if not f.datapath.core.carry]
-                if faults and probe.reaches(subject.layer.name):
-                    chunks = probe.outputs(subject.layer.name, [f.datapath for f in faults])
-                    differs = [
-                        (c != probe.pick(maps[target.name])).any(axis=(0, 1)) for c in chunks
-                    ]
-                    for n in np.flatnonzero(np.concatenate(differs)):
-                        del self._open[faults[n]]
+        probe_at = partial(Probe, self._network, self._models, maps, target.name)
+        each = max(*probe_at(np.zeros(1, int)).cells.values(), 1)
+        counts = dict.fromkeys(min(max(cells // each, 1), positions) for cells in _PROBE_CELLS)
+        draws = (seeded.integers(f"screen/{n}", Range(0, positions - 1), (n,)) for n in counts)
+        return [probe_at(np.unique(numbers)) for numbers in draws]
 
-    def _prove(self) -> None:
-        for subject in self._subjects:
-            prover = Prover(subject)
-            for fault in self._open_in(subject):
-                if reason := prover.verdict(fault).reason:
-                    self._reasons[fault] = reason
-                    del self._open[fault]
+    def _screen(self, subject: Subject, probe: Probe, maps: Maps) -> None:
+        """Most faults show in any few outputs."""
+        faults = [fault for fault in self._open_in(subject) if not fault.datapath.core.carry]
+        if faults and probe.reaches(subject.layer.name):
+            golden = probe.pick(maps[self._network.layers[-1].name])
+            chunks = probe.outputs(subject.layer.name, [fault.datapath for fault in faults])
+            for n in np.flatnonzero(np.hstack([(c != golden).any(axis=(0, 1)) for c in chunks])):
+                del self._open[faults[n]]
+
+    def _prove(self, subject: Subject) -> None:
+        prover = Prover(subject)
+        for fault in self._open_in(subject):
+            if reason := prover.verdict(fault).reason:
+                self._reasons[fault] = reason
+                del self._open[fault]
 
     def _try_whole_cases(self, subject: Subject, inputs: list[Array], maps: Maps) -> None:
         name, model, sums = subject.layer.name, subject.model, None

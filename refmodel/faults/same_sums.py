@@ -29,7 +29,9 @@ class Relation:
         wraps = rule is not None and rule.overflow is Overflow.WRAP
         ends_alike = (ours.never_recovers & theirs.never_recovers) | wraps
         any_order = self._rounds_in_any_order & ends_alike
-        same = self._same_terms & (any_order | (self._rounds_alike & self._same_order))
+        same = self._same_terms & any_order
+        if (self._same_terms & ~same).any():
+            same = same | (self._same_terms & self._rounds_alike & self._same_order)
         if rule and wraps:
             same = same | self._congruent(1 << rule.type.bits)
         return self._each(same & self.same_bias & self._same_limits)
@@ -39,7 +41,7 @@ class Relation:
         """As far as can show, both are sums with room enough that differ only by their biases."""
         ours, theirs = self._ours, self._theirs
         same = self._same_terms & self._rounds_in_any_order & ours.whole_bias & theirs.whole_bias
-        if not same.all():
+        if (self._same_terms & ~same).any():
             same = same | (
                 self._same_terms & self._rounds_alike & self._same_order & self.same_bias
             )
@@ -144,9 +146,11 @@ class Relation:
         same = self._each(same_place or ours.bias(a.exact_fraction) == 0)
         if np.array_equal(a.steps, b.steps):
             return same
-        return np.array(
-            [may and ours.trees(n) == self._theirs.trees(n) for n, may in enumerate(same)]
-        )
+        # Taps of weight zero aside, each must share or follow a step as it does in the other.
+        order = ours.step_of.argsort(kind="stable")
+        steps = np.array([ours.step_of[order], self._theirs.step_of[order]])
+        moves = (np.sign(np.diff(steps[:, used])) for used in a.matrix[:, order] != 0)
+        return self._each(same & [np.array_equal(*each) for each in moves])
 
     @cached_property
     def _same_limits(self) -> Array:

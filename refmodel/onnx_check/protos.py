@@ -15,6 +15,8 @@ import numpy as np
 
 from refmodel.fixed import Array
 
+__all__ = ["element_type", "node", "pb", "port", "tensor"]
+
 
 def _messages() -> Any:
     name = "onnx.onnx_ml_pb2"

@@ -16,6 +16,7 @@ from refmodel.vectorset.qualify import qualify
 
 _MARK = b'<meta name="generator" content="refmodel">'
 _QUALIFIED_CASES = 64
+_QUALIFIED_WORK = 1 << 29  # layers times MACs; each layer's faults run through the rest
 _PICTURED_LAYERS = 48
 _LISTED_FAULTS = 200
 
@@ -48,6 +49,7 @@ def write_report(
 
     shown = summary.show(network)
     graded = min(opened.cases, _QUALIFIED_CASES)
+    is_too_large = qualification and len(network.layers) * shown["macs"] > _QUALIFIED_WORK
     environment = Environment(
         loader=PackageLoader("refmodel.report", "."),
         autoescape=True,
@@ -66,7 +68,8 @@ def write_report(
             _pictured(opened, name, case - first) for name in list(network.specs)[:_PICTURED_LAYERS]
         ],
         unpictured=max(len(network.specs) - _PICTURED_LAYERS, 0),
-        qualification=qualify(opened, graded) if qualification else None,
+        qualification=qualify(opened, graded) if qualification and not is_too_large else None,
+        is_too_large=is_too_large,
         graded=graded,
         listed=_LISTED_FAULTS,
         results=results,

@@ -168,14 +168,12 @@ class Aims:
         sight = np.minimum(flat, limit)[:, None] - (limit + back)  # how far the rest can undo it
         room = np.minimum(excess, sight)
         first = int(not (op.bias and op.bias.last))  # the sequence's place for the first product
-        step_of = np.full(op.matrix.shape[1] + 1, 0)
-        step_of[op.steps] = np.arange(len(op.steps))[:, None] + first
         for channel in np.argsort(-room.max(axis=1), kind="stable")[:_RECOVERING_FILTERS].tolist():
             usable = np.flatnonzero(room[channel] > 0).tolist()
             if not usable:
                 return
             for turn in dict.fromkeys((int(room[channel].argmax()), usable[0], usable[-1])):
-                is_later = patches.by_pixel(step_of[:-1] > turn)[None] > 0
+                is_later = patches.by_pixel(sum.step_of + first > turn)[None] > 0
                 patch = patches.extreme(
                     channel, is_later != rising, patches.textures("random", 1)[0]
                 )

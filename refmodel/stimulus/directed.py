@@ -13,7 +13,7 @@ from refmodel.faults import catalogue
 from refmodel.faults.fault import Planted, Subject
 from refmodel.faults.probe import Sums, outcomes
 from refmodel.faults.proofs import Prover, Verdict
-from refmodel.fixed import Array
+from refmodel.fixed import Array, Range
 from refmodel.network import Maps, Network
 from refmodel.primitives import WindowMac
 from refmodel.stimulus.aims import Aims
@@ -24,7 +24,8 @@ _BACKGROUNDS = ("half", "extremes", "small", "negative", "tiny", "sparse", "coar
 _LEAST_CASES = 6
 _MOST_HUNTED_WEIGHTS = 1 << 22
 _VALUES_AT_ONCE = 1 << 22
-_MOST_FAILURES = 24
+_FAILURES = Range(4, 24)  # hunts that may come to nothing: fewer, the more weights there are
+_HUNTED_WEIGHTS = 1 << 16
 _POOL_VALUES = 1 << 17
 _LARGE_POOL_VALUES = 1 << 19
 
@@ -76,19 +77,20 @@ class _Hunt:
         needed: list[Array] = []
         faults = self._cover(corners[-2:], faults, needed)
         faults = self._cover(corners[:-2], faults, needed)
-        prover = Prover(self._subject)
-        verdicts = {fault: prover.verdict(fault) for fault in faults}
-        faults = [fault for fault in faults if verdicts[fault].reason is None]
-        faults = self._cover(self._pool, faults, needed) if faults else []
-        failures = 0
-        while faults and failures < _MOST_FAILURES:
-            wanted = faults[0]
-            for candidates in self._candidates(wanted, verdicts[wanted]):
-                if candidates and self._catches(candidates, [wanted]).any():
-                    faults = self._cover(candidates, faults, needed, only_for=0)
-                    break
+        prover, is_pool_tried, op = Prover(self._subject), False, self._model.core.op
+        size = op.weights.size if isinstance(op, WindowMac) else 1
+        failures = min(max(_HUNTED_WEIGHTS // size, _FAILURES.low), _FAILURES.high)
+        while faults and failures:
+            verdict = prover.verdict(faults[0])
+            if verdict.reason:
+                faults = faults[1:]
+            elif not is_pool_tried:
+                faults, is_pool_tried = self._cover(self._pool, faults, needed), True
             else:
-                faults, failures = faults[1:], failures + 1
+                guesses = filter(None, self._candidates(faults[0], verdict))
+                found = next((g for g in guesses if self._catches(g, faults[:1]).any()), None)
+                faults = self._cover(found, faults, needed, only_for=0) if found else faults[1:]
+                failures -= not found
         return needed
 
     @cached_property

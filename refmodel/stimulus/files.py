@@ -226,7 +226,7 @@ def _from_reals(x: Array, fields: InputFields) -> Array:
     else:
         x = quantise(x, fields.type.fraction, fields.rounding or Rounding.HALF_UP)
     x = x.astype(np.promote_types(x.dtype, np.int64)) + fields.zero_point
-    return x.clip(*fields.type.range) if fields.overflow == "saturate" else x
+    return np.asarray(x.clip(*fields.type.range) if fields.overflow == "saturate" else x)
 
 
 class UserInputs:

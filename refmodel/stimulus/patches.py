@@ -172,7 +172,7 @@ class Patches:
     def steered(self, channel: int, start: Array, change: int, free: Array | bool = True) -> Array:
         """`start` with `free` values moved, so that a linear sum is larger by `change`."""
         patch, (reads, weights) = start.copy(), self.slopes(channel)
-        ends = [s.type.range for s in self.sources for _ in range(weights[0].size)]
+        ends = [each for s in self.sources for each in [s.type.range] * weights[0].size]
         values = steer(
             (weights * free).ravel().tolist(),
             patch[:, reads].ravel().tolist(),

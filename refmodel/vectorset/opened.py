@@ -53,6 +53,10 @@ class VectorSet:
             if isinstance(entry, Stored) and entry.format in memory.READABLE
         }
 
+    @property
+    def storages(self) -> dict[str, memory.Storage]:
+        return {tensor: self.storage(tensor) for tensor in self.files}
+
     def storage(self, tensor: str) -> memory.Storage:
         entry = self.manifest.files.get(self.files.get(tensor, ""))
         if not isinstance(entry, Stored):

@@ -1,17 +1,32 @@
 """`qualify`, from Python."""
 
+from collections.abc import Callable
 from os import PathLike
 
 from refmodel.faults.qualification import Qualification, grade
 from refmodel.vectorset.opened import VectorSet
 
+_MOST_AT_ONCE = 64  # cases; the faults that an early batch catches need no later one
 
-def qualify(vectors: VectorSet | str | PathLike[str], cases: int | None = None) -> Qualification:
+
+def qualify(
+    vectors: VectorSet | str | PathLike[str],
+    cases: int | None = None,
+    progress: Callable[[int, int], None] | None = None,
+) -> Qualification:
     """Apply every fault to the set's network, and see which ones its cases would catch.
 
     With `cases`, only that many of the first ones count.
     """
     opened = VectorSet.of(vectors)
-    network = opened.network
-    files = {tensor: opened.storage(tensor) for tensor in opened.files}
-    return grade(network, files, opened.batches(list(network.specs), network.batch_cases, cases))
+    network, done = opened.network, 0
+    cases = min(cases or opened.cases, opened.cases)
+
+    def advance(count: int) -> None:
+        nonlocal done
+        done += count
+        if progress:
+            progress(done, cases * len(network.layers))
+
+    batches = opened.batches(list(network.specs), min(network.batch_cases, _MOST_AT_ONCE), cases)
+    return grade(network, opened.storages, batches, advance)
