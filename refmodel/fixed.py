@@ -22,6 +22,10 @@ class Range(NamedTuple):
     low: int
     high: int
 
+    @classmethod
+    def of(cls, values: Array) -> Self:
+        return cls(int(values.min()), int(values.max()))
+
     @property
     def magnitude(self) -> int:
         return max(-self.low, self.high)
@@ -33,6 +37,9 @@ class Range(NamedTuple):
 
     def covers(self, other: "Range") -> bool:
         return self.low <= other.low and other.high <= self.high
+
+    def joined(self, other: "Range | None") -> "Range":
+        return Range(min(self.low, other.low), max(self.high, other.high)) if other else self
 
     def moved(self, offset: int) -> "Range":
         return Range(self.low + offset, self.high + offset)

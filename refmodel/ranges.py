@@ -275,7 +275,7 @@ def after(op: Primitive, sources: Sequence[Bounds]) -> Bounds:
         case Rescale():
             return clamped(op, sources[0]).overflowed(op.cast)
         case Lookup():
-            return Bounds.between(Range(int(op.table.min()), int(op.table.max())), op.fraction)
+            return Bounds.between(Range.of(op.table), op.fraction)
         case Add():
             terms = (after(term, [s]) for term, s in zip(op.terms, sources, strict=True))
             return reduce(Bounds.plus, (term.at(op.fraction) for term in terms))

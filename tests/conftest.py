@@ -3,7 +3,10 @@ import shutil
 from pathlib import Path
 
 import pytest
+from click.testing import CliRunner
 from hypothesis import HealthCheck, settings
+
+from refmodel.cli import refmodel
 
 _COMMON = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
 settings.register_profile("quick", max_examples=100, derandomize=True, **_COMMON)
@@ -42,3 +45,18 @@ def need():
                 unavailable(f"{program} is not installed")
 
     return check
+
+
+@pytest.fixture
+def cli(tmp_path, monkeypatch):
+    """Runs a command in an empty folder, and checks its exit status."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(line, *more, status=0):
+        result = CliRunner().invoke(
+            refmodel, [*line.split(), *map(str, more)], catch_exceptions=False
+        )
+        assert result.exit_code == status, result.output
+        return result
+
+    return run

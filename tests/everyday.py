@@ -15,7 +15,10 @@ def everyday_layer(seed):
     point = pick.choice([0, bits // 2, bits - 1])
     type = f"{pick.choice('us')}{bits}f{point}"
     shape = [pick.choice([1, 2, 3, 4, 8]), pick.randint(6, 14), pick.randint(6, 14)]
-    output = {"rounding": pick.choice(ROUNDINGS), "overflow": pick.choice(["saturate"] * 3 + ["wrap"])}
+    output = {
+        "rounding": pick.choice(ROUNDINGS),
+        "overflow": pick.choice(["saturate"] * 3 + ["wrap"]),
+    }
     layer = {"op": op, "output": output}
     if op == "pool":
         layer |= {"mode": pick.choice(["max", "avg"]), "kernel": pick.choice([2, 3])}
@@ -42,7 +45,10 @@ def _add_sum(pick, layer, shape, type, point):
     bits = pick.choice([4, 8, 8, 16])
     layer["weights"], point = {"type": f"s{bits}f{bits - 1}"}, point + bits - 1
     if pick.random() < 0.7:
-        layer["bias"] = {"type": f"s{bits + 4}f{point}", "at": pick.choice(["start", "start", "end"])}
+        layer["bias"] = {
+            "type": f"s{bits + 4}f{point}",
+            "at": pick.choice(["start", "start", "end"]),
+        }
     layer["activation"] = pick.choice(["relu", "none"])
 
     bare = {key: value for key, value in layer.items() if key != "output"}

@@ -10,7 +10,7 @@ from typing import IO, Any
 import numpy as np
 
 from refmodel.faults.evidence import ABSENT, KNOWN, UNKNOWN
-from refmodel.fixed import Array
+from refmodel.fixed import Array, Range
 from refmodel.memory import Selection, Slots, Storage
 from refmodel.order import MAP_AXES, Order
 from refmodel.vectorset import VectorSet
@@ -103,10 +103,19 @@ def _unknown(run: Slots, start: int) -> int:
 class Spool:
     """A dump's slots in temporary files, so that any stretch can be read in flat memory."""
 
-    def __init__(
-        self, values: IO[bytes], state: IO[bytes], dtype: np.dtype[Any], length: int
-    ) -> None:
-        self._files, self._dtype, self.length = (values, state), dtype, length
+    def __init__(self, values: IO[bytes], state: IO[bytes], dtype: np.dtype[Any]) -> None:
+        self._files, self._dtype = (values, state), dtype
+        self.length = self.known = 0
+        self.values: Range | None = None
+
+    def append(self, run: Slots) -> None:
+        marks = states(run)
+        self._files[0].write(run.values.astype(self._dtype, copy=False).tobytes())
+        self._files[1].write(bytes(len(run.values)) if marks is None else marks.tobytes())
+        known = run.values if marks is None else run.values[marks == KNOWN]
+        self.length, self.known = self.length + len(run.values), self.known + len(known)
+        if len(known):
+            self.values = Range.of(known).joined(self.values)
 
     def slots(self, start: int, count: int) -> tuple[Array, Array]:
         found = np.zeros(count, self._dtype), np.full(count, ABSENT, np.uint8)
@@ -122,11 +131,9 @@ class Spool:
 def spooled(runs: Iterable[Slots], dtype: np.dtype[Any], most: int) -> Iterator[Spool]:
     """Up to about `most` slots."""
     with TemporaryFile() as values, TemporaryFile() as state:
-        length = 0
+        spool = Spool(values, state, dtype)
         for run in runs:
-            marks = states(run)
-            values.write(run.values.astype(dtype, copy=False).tobytes())
-            state.write(bytes(len(run.values)) if marks is None else marks.tobytes())
-            if (length := length + len(run.values)) > most:
+            spool.append(run)
+            if spool.length > most:
                 break
-        yield Spool(values, state, dtype, length)
+        yield spool

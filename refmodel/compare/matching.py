@@ -60,8 +60,7 @@ def _tally(result: Comparison, first: int, golden: Array, seen: Seen, wrong: Arr
     if (known := wrong & (seen.state == KNOWN)).any():
         wide = np.int64 if result.storage.type.bits < 63 else object
         errors = seen.values[known].astype(wide) - golden[known].astype(wide)
-        ends = (int(errors.min()), int(errors.max()), *(result.errors or ()))
-        result.errors = Range(min(ends), max(ends))
+        result.errors = Range.of(errors).joined(result.errors)
 
 
 def _differences(

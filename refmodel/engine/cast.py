@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from refmodel.errors import CheckError
-from refmodel.fixed import Array, Cast, NumberType, Overflow, Rounding
+from refmodel.fixed import Array, Cast, NumberType, Overflow, Range, Rounding
 from refmodel.ranges import carrier
 
 FLOOR, CEIL, TOWARD_ZERO, AWAY_FROM_ZERO, HALF_UP = range(5)
@@ -122,7 +122,7 @@ def overflow_rule(cast: Cast | None, dtype: np.dtype[Any], what: str) -> Callabl
 
 def wrap(values: Array, type: NumberType) -> Array:
     """The low bits of each value, read as `type`."""
-    dtype = carrier(max(int(values.max()), -int(values.min())) + (1 << type.bits))
+    dtype = carrier(Range.of(values).magnitude + (1 << type.bits))
     return overflow_rule(Cast(type, overflow=Overflow.WRAP), dtype, "")(values.astype(dtype))
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from refmodel import ranges
 from refmodel.faults.curves import dropped_quarters
-from refmodel.faults.datapath import PADDING, Positions, address, span
+from refmodel.faults.datapath import PADDING, Positions, address
 from refmodel.faults.fault import Subject
 from refmodel.fixed import Array, Range, Rounding, Scaling
 from refmodel.primitives import WindowMac, WindowMax
@@ -36,7 +36,7 @@ class Coverage:
     def __init__(self, subject: Subject) -> None:
         self._subject, self._model = subject, subject.model
         self._hits = Counter[str]()
-        self._seen = self._model.core.bounds.range[::-1]
+        self._seen: Range | None = None
         self._ones, self._zeros = 0, 0
 
     def add(self, inputs: list[Array], outputs: Array) -> None:
@@ -44,8 +44,7 @@ class Coverage:
         at, sums = model.everywhere(inputs), model.whole_sums(inputs)
         self._ones |= int(np.bitwise_or.reduce(outputs, axis=None))
         self._zeros |= ~int(np.bitwise_and.reduce(outputs, axis=None))
-        seen = span(sums)
-        self._seen = min(seen.low, self._seen[0]), max(seen.high, self._seen[1])
+        self._seen = Range.of(sums).joined(self._seen)
         hits["lowest sum"] += _count(sums == model.core.bounds.range.low)
         hits["highest sum"] += _count(sums == model.core.bounds.range.high)
         if model.back.stage:
@@ -71,7 +70,7 @@ class Coverage:
 
         def rounded(mode: Rounding) -> Array:
             back = self._model.with_stage(cast=replace(stage.cast, rounding=mode)).back
-            return back.at(at).ready(span(sums), fraction).rounded(sums)
+            return back.at(at).ready(Range.of(sums), fraction).rounded(sums)
 
         up = rounded(Rounding.HALF_UP)
         is_tie = up != rounded(Rounding.HALF_DOWN)
@@ -125,9 +124,9 @@ class Coverage:
                 reach.high > self._limits.high,
                 f"of {self._limits.high}",
             )
-        if isinstance(op, WindowMac):
-            found["lowest sum"] = True, f"reached {self._seen[0]} of {sums.range.low}"
-            found["highest sum"] = True, f"reached {self._seen[1]} of {sums.range.high}"
+        if isinstance(op, WindowMac) and self._seen:
+            found["lowest sum"] = True, f"reached {self._seen.low} of {sums.range.low}"
+            found["highest sum"] = True, f"reached {self._seen.high} of {sums.range.high}"
             found["saturate, then recover"] = self._can_recover, ""
         if isinstance(op, WindowMax):
             found["all-negative pool windows"] = sums.range.low < op.source.zero_point, ""

@@ -161,14 +161,10 @@ class Back:
         return replace(self, stage=replace(stage, divisor=positions.pick(stage.divisor)))
 
     def outputs(self, sums: Array, fraction: int) -> Array:
-        return self.ready(span(sums), fraction)(sums)
+        return self.ready(Range.of(sums), fraction)(sums)
 
     def ready(self, sums: Range, fraction: int) -> "ReadyBack":
         return ReadyBack(self, sums, fraction)
-
-
-def span(values: Array) -> Range:
-    return Range(int(values.min()), int(values.max()))
 
 
 class ReadyBack:

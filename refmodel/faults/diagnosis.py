@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from math import log2, prod
 from typing import Any, NamedTuple
 
@@ -14,6 +14,7 @@ from refmodel.faults.arrangement import Arrangement
 from refmodel.faults.evidence import KNOWN, UNKNOWN, Mismatch, Seen
 from refmodel.faults.fault import Planted
 from refmodel.faults.guess import Guess
+from refmodel.faults.proofs import Prover
 from refmodel.faults.trials import MOST_EXPLANATIONS, Trials
 from refmodel.fixed import Array, Range
 from refmodel.memory import Storage
@@ -34,7 +35,7 @@ _ALL_UNKNOWN = (
     "or a memory file that did not load"
 )
 _SOME_UNKNOWN = "for unknown values, look for a read past the end of a memory, or a missing reset"
-_CONSTANT = "every value is {}: look for a design held in reset, or a memory file that did not load"
+_ALL_ZERO = "every value is 0: look for a design held in reset, or a memory file that did not load"
 
 
 @dataclass(frozen=True)
@@ -62,7 +63,7 @@ class Diagnoser:
         loop_order: Order,
     ) -> None:
         """`suspects` are the layers that may be at fault."""
-        self._network, self._target = mismatch.network, mismatch.target
+        self._network, self._target, self._dump = mismatch.network, mismatch.target, mismatch.dump
         subjects = catalogue.subjects(self._network, files)
         self._subjects = [subject for subject in subjects if subject.layer.name in suspects]
         self._trials = Trials(mismatch, {s.layer.name: s.model for s in subjects})
@@ -72,32 +73,23 @@ class Diagnoser:
         self._tried = len(self._ways)
 
     def run(self) -> Diagnosis:
-        golden, seen = self._evidence.maps[self._target], self._evidence.seen(self._usual)
-        known = seen.values[seen.state == KNOWN]
-        if not known.size:
+        count, values = self._dump.known, self._dump.values
+        if values is None:
             return Diagnosis([], _ALL_UNKNOWN, 0)
-        if known.size > 1 and known.min() == known.max() and golden.min() != golden.max():
-            return Diagnosis([], _CONSTANT.format(known[0]), 0)
+        if count > 1 and values == (0, 0):  # many faults would fit, and none is likely
+            return Diagnosis([], _ALL_ZERO, 0)
 
-        found = self._only_moved(golden)
+        found = self._only_moved()
         one = self._trials.probe(np.zeros(1, int))
         points = min(max(_PROBE_CELLS // max(*one.cells.values(), 1), _POINTS.low), _POINTS.high)
         self._evidence.choose_points(self._way, points)
-        searches = (
-            self._one,
-            self._in_every_layer,
-            self._one_and_moved,
-            self._two,
-            self._in_two_layers,
-        )
-        for search in searches if self._evidence.points else ():
+        searches = [self._one, self._in_every_layer, self._one_and_moved]
+        searches += [partial(self._two, way) for way in dict.fromkeys((self._way, self._usual))]
+        for search in (*searches, self._in_two_layers) if self._evidence.points else ():
             found = found or self._trials.confirmed(search())
         if not found:
             return Diagnosis([], self._hint(), self._tried)
-        if (
-            known.size * self._network.specs[self._target].type.bits
-            < log2(self._tried) + _MARGIN_BITS
-        ):
+        if count * self._network.specs[self._target].type.bits < log2(self._tried) + _MARGIN_BITS:
             words = found[0].words(self._target)
             return Diagnosis([], f'"{words}" fits, but so few values fit many things', self._tried)
         causes = [
@@ -148,14 +140,14 @@ class Diagnoser:
         seen = {way: self._trials.seen_at(probe, way) for way in self._ways}
         return _Singles(faults, np.concatenate(chunks, axis=2), seen)
 
-    @cached_property
-    def _ranked(self) -> list[Planted]:
+    def _ranked(self, way: Arrangement) -> list[Planted]:
         """The single faults, nearest to the dump first."""
         faults, outputs, seen = self._singles
-        distances = seen[self._way].distance(outputs).sum(axis=(0, 1))
+        distances = seen[way].distance(outputs).sum(axis=(0, 1))
         return [faults[n] for n in distances.argsort(kind="stable")]
 
-    def _only_moved(self, golden: Array) -> list[Guess]:
+    def _only_moved(self) -> list[Guess]:
+        golden = self._evidence.maps[self._target]
         ways = [way for way in self._ways[1:] if not self._evidence.seen(way).wrong(golden).any()]
         found = self._trials.replayed([Guess.of(way) for way in ways[: 2 * MOST_EXPLANATIONS]])
         overall = {guess.way.delay for guess in found if not guess.way.by_case}
@@ -195,21 +187,27 @@ class Diagnoser:
         guesses = guesses[: max(_SHARED_PRODUCTS // max(work, 1), 16)]
         self._tried += len(guesses)
         maps, seen = self._evidence.first_wrong(self._way)
-        return [g for g in guesses if not seen.wrong(self._trials.outputs(g, maps)).any()]
+        passed = (g for g in guesses if not seen.wrong(self._trials.outputs(g, maps)).any())
+        # A layer in which the fault cannot show is no part of the cause.
+        groups_left = (
+            tuple(f for f in g.faults if not Prover(f.subject).verdict(f).reason) for g in passed
+        )
+        return [Guess.of(self._way, *group) for group in dict.fromkeys(groups_left) if group]
 
-    def _two(self) -> list[Guess]:
+    def _two(self, way: Arrangement) -> list[Guess]:
         probe, guesses = self._trials.probe(self._evidence.numbers(_PAIR_POINTS)), []
-        layers = list(filter(probe.reaches, dict.fromkeys(fault.layer for fault in self._ranked)))
+        nearest = self._ranked(way)
+        layers = list(filter(probe.reaches, dict.fromkeys(fault.layer for fault in nearest)))
         for name in layers[:_PAIR_LAYERS]:
             nest = self._network[name].nest
-            size = min(max(prod(nest.shape) / _SMALL_LAYER, 1), 5) if nest else 1
+            size = min(max(prod(nest.shape) / _SMALL_LAYER, 1), 3) if nest else 1
             allowance = _ALLOWANCE * size / len(layers[:_PAIR_LAYERS])
-            ranked = [fault for fault in self._ranked if fault.layer == name]
+            ranked = [fault for fault in nearest if fault.layer == name]
             place = {fault: n for n, fault in enumerate(self._faults[name])}
             for pair in pairs.chosen(
                 ranked, probe.windows(name), probe.cells_after(name), allowance
             ):
-                guesses.append(Guess.of(self._way, *sorted(pair, key=place.__getitem__)))
+                guesses.append(Guess.of(way, *sorted(pair, key=place.__getitem__)))
         self._tried += len(guesses)
         guesses = self._trials.screened(self._trials.screened(guesses, _PAIR_POINTS))
         # A harmless partner makes it one fault, and a graded variant is a likelier one.
@@ -221,7 +219,7 @@ class Diagnoser:
         """The nearest single fault, with any one in another layer."""
         guesses = [
             Guess.of(self._way, base, other)
-            for base in self._ranked[:1]
+            for base in self._ranked(self._way)[:1]
             for other in self._singles.faults
             if other.layer != base.layer
             and other.fault.graded
@@ -233,7 +231,7 @@ class Diagnoser:
     def _hint(self) -> str | None:
         """The nearest guess, if it accounts for most of what is wrong."""
         maps, seen = self._evidence.maps, self._evidence.seen(self._usual)
-        nearest = self._ranked[:2] if self._evidence.points else []
+        nearest = self._ranked(self._way)[:2] if self._evidence.points else []
         guesses = [Guess.of(self._way)] * bool(self._way.kind)
         guesses += [Guess.of(self._way, fault) for fault in nearest if not fault.fault.harmless]
         arranged, before = self._evidence.seen(self._way), int(seen.wrong(maps[self._target]).sum())

@@ -23,6 +23,9 @@ _SIGNATURE = 12  # values that are looked for, to find a longer delay
 
 class Dump(Protocol):
     length: int
+    known: int
+    values: Range | None
+    """Of the slots that are known."""
 
     def slots(self, start: int, count: int) -> tuple[Array, Array]:
         """Values, and KNOWN, UNKNOWN or ABSENT for each. `start` may be anywhere."""

@@ -1,6 +1,6 @@
 """Faults in which input values a window reads."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from math import prod
 from typing import Any
@@ -217,7 +217,24 @@ def channels(subject: Subject) -> Iterator[Fault]:
                 graded=False,
             )
     for kind, words, read in misreadings(subject.files.get("input")):
-        yield Fault(kind, f"{{}} reads its input {words}", _feed(rearrange=read))
+        reason = "each window still has the same values" if _keeps_windows(subject, read) else None
+        yield Fault(kind, f"{{}} reads its input {words}", _feed(rearrange=read), equivalent=reason)
+
+
+def _keeps_windows(subject: Subject, read: Callable[[Array], Array]) -> bool:
+    """Whether a pool over whole maps, in which order is nothing, gets each map's own values."""
+    layer, shape = subject.layer, subject.layer.source.shape
+    if subject.op != "pool" or layer.fields.kernel != shape[1:] or layer.fields.float_scales:
+        return False
+    is_one_window = layer.output.shape[1:] == (1, 1) and subject.model.feed.rows[0, 0] == 0
+    numbers = np.arange(1, prod(shape) + 1).reshape(1, *shape)
+    stays = np.array_equal(np.sort(read(numbers).reshape(shape[0], -1)).ravel(), numbers.ravel())
+    return bool(
+        is_one_window
+        and subject.model.feed.columns[0, 0] == 0
+        and subject.model.core.is_linear
+        and stays
+    )
 
 
 FAMILIES = (dropped_taps, paddings, offsets, channels)

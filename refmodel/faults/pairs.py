@@ -50,8 +50,15 @@ def chosen(
     """
     usable = [f for f in ranked if f.fault.kind != "pool_mode"]
     backs = [f for f in usable if _parts(f) == (False, False, True)]
-    fronts = [f for f in usable if f not in backs]
-    fronts.sort(key=lambda f: f.fault.kind == "tap_dropped" and f not in usable[:_NEAREST])
+    fronts = [f for f in usable if _parts(f) != (False, False, True)]
+    nearest = {fault: n for n, fault in enumerate(fronts[:_NEAREST])}
+    fronts.sort(
+        key=lambda f: (
+            nearest.get(f, _NEAREST),
+            f.fault.kind not in _DRASTIC,
+            f.fault.kind == "tap_dropped" or not f.fault.graded,
+        )
+    )
     free = [f for f in fronts if not f.datapath.core.carry and not f.fault.harmless]
     drastic = [f for f in free if f.fault.kind in _DRASTIC]
     graded = [f for f in free if f.fault.graded]

@@ -24,10 +24,6 @@ def dtype_for(values: Range) -> np.dtype[Any]:
     return INT32 if values.signed_bits <= 32 else INT64
 
 
-def range_of(values: int | Array) -> Range:
-    return Range(int(np.min(values)), int(np.max(values)))
-
-
 class Graph:
     def __init__(self) -> None:
         self.nodes: list[pb.NodeProto] = []
@@ -51,7 +47,7 @@ class Graph:
         return self.node("Cast", name, to=protos.element_type(dtype))
 
     def integers(self, values: int | Array) -> "Value":
-        span = range_of(values)
+        span = _range(values)
         return Value(self, self.constant(values, dtype_for(span)), dtype_for(span), span)
 
     def scan(
@@ -100,8 +96,7 @@ class Value:
         return replace(self, name=self.graph.node(op, self.name, *inputs, **attributes))
 
     def binary(self, op: str, other: "Operand", result: Range) -> "Value":
-        spans = (self.range, _range(other), result)
-        dtype = dtype_for(Range(min(s.low for s in spans), max(s.high for s in spans)))
+        dtype = dtype_for(result.joined(self.range).joined(_range(other)))
         name = self.graph.node(op, self.to(dtype), self._as(other, dtype))
         return Value(self.graph, name, dtype, result)
 
@@ -110,8 +105,7 @@ class Value:
 
     def where(self, condition: str, other: "Operand") -> "Value":
         """`other` where the condition holds, and this value elsewhere."""
-        span = _range(other)
-        result = Range(min(span.low, self.range.low), max(span.high, self.range.high))
+        result = self.range.joined(_range(other))
         dtype = dtype_for(result)
         name = self.graph.node("Where", condition, self._as(other, dtype), self.to(dtype))
         return Value(self.graph, name, dtype, result)
@@ -158,4 +152,4 @@ Operand = Value | int | Array
 
 
 def _range(operand: Operand) -> Range:
-    return operand.range if isinstance(operand, Value) else range_of(np.asarray(operand, object))
+    return operand.range if isinstance(operand, Value) else Range.of(np.asarray(operand, object))

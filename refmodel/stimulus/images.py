@@ -111,7 +111,8 @@ def read_picture(path: Path, channels: int) -> Array:
 def resize(x: Array, height: int, width: int) -> Array:
     """Pillow's bilinear resize of uint8 [cases, channel, height, width].
 
-    Pillow resizes rows and then columns, so each pass can take all the planes as one picture.
+    The width goes first and then the height, each pass taking all the planes as one picture. Left
+    to itself, Pillow chooses that order by its version, which can change the last bit.
     """
     from PIL import Image
 

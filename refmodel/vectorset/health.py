@@ -19,10 +19,8 @@ class Spread(NamedTuple):
     total: int
 
     def joined(self, other: "Spread") -> "Spread":
-        ends = (*self.values, *other.values)
-        return Spread(
-            Range(min(ends), max(ends)), self.saturated + other.saturated, self.total + other.total
-        )
+        values = self.values.joined(other.values)
+        return Spread(values, self.saturated + other.saturated, self.total + other.total)
 
     @property
     def is_constant(self) -> bool:
@@ -96,7 +94,7 @@ def _limits(layer: Layer[Any]) -> tuple[int, ...]:
     """The outputs at which the layer is saturated. The zeros of a relu are not among them."""
     *before, last = layer.program
     if isinstance(last, Lookup):
-        return tuple({int(last.table.min()), int(last.table.max())})
+        return tuple(set(Range.of(last.table)))
     if not isinstance(last, Rescale):
         return ()
     wanted = ranges.offset(last, ranges.through(tuple(before), layer.sources)).range
@@ -107,4 +105,4 @@ def _limits(layer: Layer[Any]) -> tuple[int, ...]:
 
 def _spread(values: Array, limits: tuple[int, ...]) -> Spread:
     saturated = sum(int(np.count_nonzero(values == limit)) for limit in limits)
-    return Spread(Range(int(values.min()), int(values.max())), saturated, values.size)
+    return Spread(Range.of(values), saturated, values.size)

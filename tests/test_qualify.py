@@ -1,0 +1,155 @@
+"""qualify, the proofs behind `equivalent`, and the directed stimulus."""
+
+import json
+from itertools import product
+from math import prod
+
+import numpy as np
+import pytest
+from everyday import everyday_layer
+from hypothesis import given, note, settings
+from hypothesis import strategies as st
+from strategies import lively_inputs, networks
+
+import refmodel
+from refmodel.faults import catalogue
+from refmodel.faults.fault import LOOK_FOR, Subject
+from refmodel.faults.proofs import Prover
+from refmodel.layers import OPS
+from refmodel.network import BUILT_IN
+from refmodel.network.settings import changed
+from refmodel.stimulus.directed import directed_cases
+
+LAYERS = [(net, layer.name) for net in BUILT_IN for layer in refmodel.load(net).layers]
+
+
+@pytest.mark.parametrize(("net", "layer"), LAYERS)
+def test_the_default_vectors_of_each_built_in_layer_miss_nothing(cli, net, layer):
+    cli(f"gen-vectors --net {net} --layer {layer} --out set")
+    result = json.loads(cli("qualify set --json").stdout)
+    assert result["missed"] == []
+    assert len(result["caught"]) > 40
+    assert all(record["reason"] for record in result["equivalent"])
+    assert all(point["hits"] for point in result["coverage"] if point["reachable"])
+    assert refmodel.VectorSet("set").cases <= 32
+
+
+@pytest.mark.parametrize("seed", range(80))
+def test_the_default_vectors_of_random_layers_miss_nothing(tmp_path, seed):
+    vectors = refmodel.gen_vectors(everyday_layer(seed), tmp_path)
+    assert vectors.cases <= 32
+    assert refmodel.qualify(vectors).missed == []
+
+
+def test_quantised_layers_miss_nothing(data, tmp_path):
+    network = refmodel.import_model(
+        data / "models/pretrainedResnet_quant.tflite", tmp_path / "net"
+    ).network
+    for layer in ("conv1", "conv3", "add1", "pool1", "fc1"):
+        vectors = refmodel.gen_vectors(network, tmp_path / "set", layer=layer)
+        assert refmodel.qualify(vectors).missed == [], layer
+
+
+def test_random_vectors_miss_a_narrow_accumulator(cli):
+    cli("gen-vectors --layer conv2 --stimulus random --cases 32 --out set")
+    missed = json.loads(cli("qualify set --json", status=1).stdout)["missed"]
+    assert "conv2's accumulator wraps at 19 bits; it needs 20" in [
+        record["text"] for record in missed
+    ]
+    assert "NOT REACHED" in cli("qualify set", status=1).stdout
+
+
+def test_qualify_says_what_a_saturated_tanh_hides(cli):
+    cli("gen-vectors --net conv-tanh-pool")
+    assert (
+        "it changes conv1's output, but tanh1 hides that"
+        in cli("qualify vectors/conv-tanh-pool", status=1).stdout
+    )
+
+
+@pytest.mark.parametrize(
+    "options", ["--layer conv1", "--layer fc3 --stimulus random", "--net conv-tanh-pool"]
+)
+def test_each_verdict_holds_under_the_fault_s_own_settings(cli, options):
+    cli(f"gen-vectors {options} --out set")
+    vectors, result = refmodel.VectorSet("set"), refmodel.qualify("set")
+    x, last, tried = vectors.read("input"), result.observed[0], 0
+    for records, differs in ((result.caught, True), (result.missed + result.equivalent, False)):
+        for record in (record for record in records if record["set"]):
+            outputs = refmodel.run(changed(vectors.network, record["set"]), x)[last]
+            assert (not np.array_equal(outputs, vectors.read(last))) == differs, record
+            tried += 1
+    assert tried > 50
+
+
+def test_corners_drive_each_filter_to_its_bound_and_find_ties(cli):
+    cli("gen-vectors --layer conv1 --stimulus corners --out set")
+    exact = refmodel.load("set", ["conv1.output=none", "conv1.activation=none"])
+    sums = refmodel.run(exact, refmodel.VectorSet("set").read("input"))["conv1"]
+    weights, bias = (
+        exact["conv1"].tensors[name].values.astype(int) for name in ("weights", "bias")
+    )
+    assert sums.max((0, 2, 3)).tolist() == (255 * weights.clip(0).sum((1, 2, 3)) + bias).tolist()
+    assert (
+        sums.min((0, 2, 3)).tolist() == (255 * weights.clip(None, 0).sum((1, 2, 3)) + bias).tolist()
+    )
+    assert {128, 384, -128, -384} <= set(sums.ravel().tolist())
+
+
+@pytest.mark.parametrize(
+    ("options", "point"),
+    [
+        ("--layer conv1 --set conv1.accumulator.bits=16", "saturate, then recover"),
+        ("--layer conv1 --set conv1.padding=1", "padded corners"),
+        ("--net lenet5-tanh --layer pool1 --set pool1.mode=max", "all-negative pool windows"),
+    ],
+)
+def test_coverage_counts_what_the_cases_reach(cli, options, point):
+    def hits(stimulus):
+        cli(f"gen-vectors {options} --stimulus {stimulus} --cases 7 --out set")
+        return next(p.hits for p in refmodel.qualify("set").coverage if p.point == point)
+
+    assert hits("mixed") > 0
+    if point != "padded corners":
+        assert hits("impulse") == 0
+
+
+def test_the_catalogue_has_every_kind_of_fault(cli):
+    kinds = set()
+    quantised = "--set input.zero_point=3 --set conv1.output.multiplier=[1,2,1,1,1,1]"
+    cli(
+        "gen-vectors --net lenet5-tanh --layer conv1:pool1 --set conv1.padding=1 "
+        f"--lanes 2 --cases 1 {quantised} --out set"
+    )
+    result = refmodel.qualify("set")
+    kinds |= {record["fault"] for record in result.caught + result.missed + result.equivalent}
+    assert kinds == set(LOOK_FOR)
+
+
+def telling_inputs(network):
+    """Every input, if there are few; otherwise lively and directed ones."""
+    specs = [network.specs[name] for name in network.inputs]
+    if len(specs) == 1 and specs[0].type.bits * specs[0].size <= 12:
+        values = range(specs[0].type.range.low, specs[0].type.range.high + 1)
+        every = np.array(list(product(values, repeat=prod(specs[0].shape))), specs[0].type.dtype)
+        return {"input": every.reshape(-1, *specs[0].shape)}
+    directed = directed_cases(network, 1)
+    return {
+        name: np.concatenate([x, [case[name] for case in directed]])
+        for name, x in lively_inputs(network, 200).items()
+    }
+
+
+@pytest.mark.parametrize("op", OPS)
+@settings(max_examples=settings.default.max_examples // 5)
+@given(data=st.data())
+def test_no_fault_that_is_proved_equivalent_changes_an_output(op, data):
+    network = data.draw(networks(op, most=data.draw(st.sampled_from([3, 6, 12, 40])), largest=3))
+    note(f"{network.document} seed {network.origin.seed}")
+    subject, inputs = Subject(network.layers[0]), telling_inputs(network)
+    maps, prover = network.forward(inputs), Prover(subject)
+    sources = [maps[name] for name in subject.layer.inputs]
+    assert np.array_equal(subject.model.run(sources), maps["layer0"])
+    for fault in catalogue.faults(subject, graded_only=True):
+        if not np.array_equal(fault.datapath.run(sources), maps["layer0"]):
+            assert prover.verdict(fault).reason is None, fault.fault.text

@@ -1,0 +1,220 @@
+"""Nothing is lost, nothing half-written looks good, and nothing absurd is attempted."""
+
+import os
+import resource
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+import refmodel
+from refmodel import folder
+
+COMMAND = [sys.executable, "-m", "refmodel"]
+SMALL = "gen-vectors --net prewitt --stimulus random --out set"
+LONG = "gen-vectors --stimulus random --cases 40000 --layer pool2 --out set"
+
+
+def contents(path="set"):
+    return {file.name: file.read_bytes() for file in Path(path).iterdir() if file.is_file()}
+
+
+def limited(limit, size):
+    return lambda: resource.setrlimit(limit, (size, size))
+
+
+def started(line):
+    """A run that has begun to write its cases."""
+    process = subprocess.Popen(
+        [*COMMAND, *line.split()], stdout=subprocess.PIPE, stderr=subprocess.PIPE
+    )
+    staged = Path("set", folder.STAGING, "new/input.hex")
+    while not (staged.exists() and staged.stat().st_size):
+        assert process.poll() is None, process.stderr.read()
+        time.sleep(0.002)
+    return process
+
+
+def test_regenerating_replaces_only_the_set_s_own_files(cli):
+    cli(SMALL)
+    Path("set/my_dump.hex").write_text("mine")
+    Path("set/input.hex").write_text("edited")
+    before = contents()
+    assert "input.hex has been edited" in cli(SMALL, "--seed", 1, status=2).stderr
+    assert contents() == before
+
+    cli(SMALL, "--format", "dec")  # needs none of the old names
+    assert {name for name in contents() if name.endswith(".hex")} == {"my_dump.hex", "input.hex"}
+    assert "input.hex was not written by refmodel" in cli(SMALL, status=2).stderr
+    cli(SMALL, "--force")
+    cli("verify set")
+    assert contents()["my_dump.hex"] == b"mine"
+    assert len(list(Path("set").iterdir())) == 7
+
+
+@pytest.mark.parametrize("name", ["network.toml", "manifest.json", "model.onnx"])
+def test_a_user_s_file_with_one_of_our_names_is_in_the_way(cli, name):
+    Path("set").mkdir()
+    Path("set", name).write_text("{}")
+    assert "--force" in cli(SMALL, status=2).stderr
+    assert contents() == {name: b"{}"}
+
+
+def test_a_link_is_replaced_and_not_followed(cli):
+    Path("precious").write_text("mine")
+    Path("set").mkdir()
+    Path("set/input.hex").symlink_to("../precious")
+    cli(SMALL, status=2)
+    cli(SMALL, "--force")
+    assert Path("precious").read_text() == "mine"
+
+
+def test_single_files_replace_only_their_own_kind(cli):
+    Path("trained.onnx").write_bytes(b"a user's model")
+    assert "--force" in cli("export-onnx --out trained.onnx", status=2).stderr
+    assert Path("trained.onnx").read_bytes() == b"a user's model"
+    cli("export-onnx --net prewitt --out ours.onnx")
+    small = Path("ours.onnx").stat().st_size
+    cli("export-onnx --out ours.onnx")
+    assert Path("ours.onnx").stat().st_size > small
+
+
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM, signal.SIGINT])
+def test_a_killed_run_leaves_the_earlier_set_whole(cli, number):
+    cli(SMALL)
+    before, process = contents(), started(LONG)
+    process.send_signal(number)
+    assert b"Traceback" not in process.communicate()[1]
+    assert process.returncode != 0
+    assert contents() == before
+    assert Path("set", folder.STAGING).exists() == (number == signal.SIGKILL)
+    cli(SMALL)
+    assert not Path("set", folder.STAGING).exists()
+
+
+@pytest.mark.parametrize("moves", range(6))
+def test_a_run_that_dies_while_moving_files_leaves_no_set_and_is_finished_by_the_next(cli, moves):
+    cli(SMALL)
+    replace, left = Path.replace, iter(range(moves))
+
+    def dying(self, target):
+        if next(left, None) is None:
+            raise KeyboardInterrupt
+        return replace(self, target)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Path, "replace", dying)
+        cli(SMALL, "--seed", 1, status=130)
+    assert "no manifest.json" in cli("verify set", status=2).stderr
+    cli(SMALL, "--seed", 2)
+    cli("verify set")
+
+
+def test_a_full_disk_leaves_the_earlier_set_whole(cli):
+    cli(SMALL)
+    before = contents()
+    full = limited(resource.RLIMIT_FSIZE, 100_000)
+    done = subprocess.run(
+        [*COMMAND, *LONG.split()], capture_output=True, text=True, preexec_fn=full
+    )
+    assert (done.returncode, done.stderr.count("\n")) == (2, 1)
+    assert contents() == before
+    assert not Path("set", folder.STAGING).exists()
+
+
+def test_of_two_runs_into_one_folder_the_second_is_refused(cli):
+    process = started(LONG)
+    process.send_signal(signal.SIGSTOP)
+    try:
+        assert "another run is writing" in cli(SMALL, status=2).stderr
+    finally:
+        process.send_signal(signal.SIGCONT)
+    process.communicate()
+    assert process.returncode == 0
+    assert refmodel.verify("set").cases == 40000
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "gen-vectors --cases 100000000000",
+        "gen-vectors --net prewitt --set input.shape=[1000,100000,100000]",
+        "gen-vectors --net prewitt --set conv1.padding=100000000",
+        "gen-vectors --net prewitt --set conv1.weights.random=[0,1] --set conv1.filters=200000000",
+        "gen-vectors --net conv-tanh-pool --set tanh1.index.type=s32f16",
+        "gen-vectors --layer conv1 --lanes 1000000000",
+        "gen-vectors --layer conv1 --layout channel,height,width%4000000000",
+        "gen-vectors --net prewitt --set input.shape=[1,8000,8000] --trace --stimulus random",
+        "gen-vectors --net prewitt --input far.hex",
+    ],
+)
+def test_input_past_a_limit_is_refused_before_memory_is_taken(cli, line):
+    Path("far.hex").write_text("@ffffffff\n00\n")
+    capped = limited(resource.RLIMIT_DATA, 1 << 30)
+    done = subprocess.run(
+        [*COMMAND, *line.split()], capture_output=True, text=True, preexec_fn=capped, timeout=60
+    )
+    assert (done.returncode, done.stderr.count("\n")) == (2, 1)
+    assert "over the limit" in done.stderr or "past the last address" in done.stderr
+    assert not Path("vectors").exists()
+
+
+def test_a_network_s_name_cannot_leave_the_folder(cli):
+    text = (Path(refmodel.__file__).parent / "network/builtin/prewitt/network.toml").read_text()
+    Path("net.toml").write_text(text.replace('"prewitt"', '"../../<b>x"'))
+    cli("gen-vectors --net net.toml")
+    assert [path.name for path in Path("vectors").iterdir()] == ["b-x"]
+
+
+_WATCHED = """
+import sys
+events = []
+watched = ("socket.connect", "socket.getaddr", "pickle.")
+sys.addaudithook(lambda event, _: event.startswith(watched) and events.append(event))
+import refmodel
+from refmodel.engine import stepped
+stepped.COMPILE_COST = 0
+network = refmodel.load("lenet5", ["conv1.accumulator.bits=16"])
+vectors = refmodel.gen_vectors(network, "set", layer="conv1", stimulus="random", format="npy")
+refmodel.verify(vectors)
+assert refmodel.compare_dump(vectors, "set/conv1.output.npy")
+import os
+print(refmodel.__file__, events, os.environ["ORT_DISABLE_TELEMETRY"], "numba" in sys.modules)
+"""
+
+
+def test_a_run_writes_nothing_to_its_install_and_neither_connects_nor_unpickles(cli):
+    install = Path("install/refmodel").absolute()
+    shutil.copytree(
+        Path(refmodel.__file__).parent, install, ignore=shutil.ignore_patterns("__pycache__")
+    )
+    before = sorted(install.rglob("*"))
+    Path("home").mkdir()
+    environment = os.environ | {
+        "PYTHONPATH": str(install.parent),
+        "HOME": str(Path("home").absolute()),
+    }
+    del environment["ORT_DISABLE_TELEMETRY"]
+    done = subprocess.run(
+        [sys.executable, "-B", "-c", _WATCHED], capture_output=True, text=True, env=environment
+    )
+    assert done.stdout == f"{install / '__init__.py'} [] 1 True\n", done.stderr
+    assert sorted(install.rglob("*")) == before
+    assert list(Path("home").iterdir()) == []
+
+
+def test_help_and_compare_load_no_heavy_library(cli):
+    cli(SMALL)
+    for line, unwanted in (("--help", "numpy"), ("compare set set/conv1.output.hex", "onnx")):
+        done = subprocess.run(
+            [sys.executable, "-X", "importtime", *COMMAND[1:], *line.split()],
+            capture_output=True,
+            text=True,
+        )
+        assert done.returncode == 0
+        assert f" {unwanted}" not in done.stderr
+        assert " numba" not in done.stderr
