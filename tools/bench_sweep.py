@@ -38,7 +38,7 @@ _WORDS = (
 
 
 def formats(work: Path) -> Iterator[Row]:
-    """Writing / reading files. hex is in million values a second; the others are time per byte against hex (at most 5)."""
+    """Writing / reading. hex: million values a second. Others: time per byte, hex being 1."""
     yield ("Words", *_TEXT_FORMATS, "raw", "npy")
     order = Order.plain(("index",), (1 << 15,))
     for name, lanes in _WORDS:
@@ -122,7 +122,7 @@ def layers(work: Path) -> Iterator[Row]:
 
 
 def commands(work: Path) -> Iterator[Row]:
-    """Each command, in seconds. Small is `lenet5`, and large is ResNet-18 at 224x224 with two cases."""
+    """Seconds. Small is `lenet5`, and large is ResNet-18 at 224x224 with two cases."""
     yield ("Command", "small", "small, from Python", "large", "large, MB")
     small, large, net = work / "small", work / "large", resnet18(work / "resnet18.toml")
     mnist, zoo = data_folder() / "mnist", data_folder() / "models/mnist.onnx"
@@ -190,7 +190,7 @@ def commands(work: Path) -> Iterator[Row]:
 
 
 def diagnosis(work: Path) -> Iterator[Row]:
-    """`compare` on a faulty dump of the default vectors, in seconds (at most 3 for LeNet-5, and 15 for the large conv)."""
+    """Seconds for `compare` to diagnose a dump of the default vectors, and to make and grade them."""
     yield ("Layer", "one fault", "two faults", "noise", "`gen-vectors`", "`qualify`")
     layer = conv(64, 3, "s8f7", "s8f-4", bias={"type": "s16f7"})
     large = network_file(work / "large.toml", [64, 56, 56], "u8", layer)
