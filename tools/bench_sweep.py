@@ -190,7 +190,7 @@ def commands(work: Path) -> Iterator[Row]:
 
 
 def diagnosis(work: Path) -> Iterator[Row]:
-    """Seconds for `compare` to diagnose a dump of the default vectors, and to make and grade them."""
+    """Seconds for `compare` to diagnose a dump, and to make and grade the default vectors."""
     yield ("Layer", "one fault", "two faults", "noise", "`gen-vectors`", "`qualify`")
     layer = conv(64, 3, "s8f7", "s8f-4", bias={"type": "s16f7"})
     large = network_file(work / "large.toml", [64, 56, 56], "u8", layer)

@@ -14,7 +14,6 @@ from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
 import refmodel
-from refmodel.testbench import write_testbench
 
 
 class Target(NamedTuple):
@@ -159,7 +158,7 @@ class Lab:
     def run(self, bug: Bug, stimulus: str = "default") -> Outcome:
         vectors = self.vectors(bug.target, stimulus)
         with TemporaryDirectory(dir=self._folder) as folder:
-            bench = write_testbench(vectors, "sv", folder)
+            bench = refmodel.write_testbench(vectors, "sv", folder)
             plant(bug, bench.folder)
             simulation = _run("make", "-C", folder, "SIM=icarus")
             if not bench.dump.exists():

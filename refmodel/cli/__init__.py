@@ -35,6 +35,7 @@ class _Commands(click.Group):
             return None
         module = "import_model" if name == "import" else name.replace("-", "_")
         command: click.Command = import_module(f"refmodel.cli.{module}").command
+        command.short_help = (command.help or "").partition("\n")[0]  # never cut short
         return command
 
     def invoke(self, ctx: click.Context) -> Any:

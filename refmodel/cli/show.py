@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 @click.option("--layer", metavar="NAME|FIRST:LAST", help="One layer, or a run. Default: all.")
 @options.as_json
 def command(network: "Network", layer: str | None, as_json: bool) -> None:
-    """Print a network as resolved, with its safe accumulator widths."""
+    """Print a network as resolved, with safe accumulator widths."""
     from refmodel.network.summary import accumulator_rows, layer_rows, show
 
     network = network.part(layer)
