@@ -66,6 +66,7 @@ def test_conv_matches_onnxruntime(size, kernel, stride, dilation, data):
 
 @given(st.tuples(*[st.integers(1, 9)] * 2), small, small, st.booleans(), st.booleans(), st.data())
 def test_pooling_matches_onnxruntime(size, kernel, stride, ceil, count, data):
+    ceil = ceil and onnxruntime_follows_opset_22()
     padding = data.draw(st.lists(st.integers(0, kernel - 1), min_size=4, max_size=4))
     assume(all(n + padding[axis] + padding[axis + 2] >= kernel for axis, n in enumerate(size)))
     layer = {
@@ -90,14 +91,17 @@ def test_pooling_matches_onnxruntime(size, kernel, stride, ceil, count, data):
         build([2, *size], "s24", layer | {"mode": "avg", "count_padding": count}), x
     )
     theirs = in_onnxruntime("AveragePool", x, count_include_pad=count, **attributes)
-    if not (ceil and count) or onnxruntime_counts_no_overhang():
-        assert mean["layer0"].tolist() == np.rint(theirs).tolist()
+    assert mean["layer0"].tolist() == np.rint(theirs).tolist()
 
 
-def onnxruntime_counts_no_overhang():
-    """Early versions divide by the whole kernel even past the padding."""
-    attributes = {"kernel_shape": [1, 2], "strides": [1, 2], "ceil_mode": 1, "count_include_pad": 1}
-    return in_onnxruntime("AveragePool", np.ones((1, 1, 1, 3)), **attributes).min() == 1
+def onnxruntime_follows_opset_22():
+    """Early versions keep a window that starts past the end, and count the overhang."""
+    attributes = {"strides": [1, 2], "ceil_mode": 1, "count_include_pad": 1}
+    averages = (
+        in_onnxruntime("AveragePool", np.ones((1, 1, 1, n + 1)), kernel_shape=[1, n], **attributes)
+        for n in (1, 2)
+    )
+    return [each.ravel().tolist() for each in averages] == [[1], [1, 1]]
 
 
 @given(orders(MAP_AXES), st.tuples(*[st.integers(1, 9)] * 3))
