@@ -16,7 +16,8 @@ from refmodel.errors import InputError, located
 from refmodel.fixed import Array
 from refmodel.network import Network
 from refmodel.stimulus import images
-from refmodel.stimulus.files import InputOptions, NpyFile, UserInputs
+from refmodel.stimulus.arrays import NpyFile
+from refmodel.stimulus.files import InputOptions, UserInputs
 from refmodel.stimulus.source import Batch
 
 Location = str | PathLike[str]

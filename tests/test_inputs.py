@@ -160,3 +160,11 @@ def test_a_damaged_file_gives_cases_or_a_clear_error(tmp_path_factory, name, dat
         source = UserInputs([path], refmodel.load("prewitt"), None, InputOptions())
         batches = [batch.make()["input"] for batch in source.batches(source.select(0, None), 8)]
         assert np.concatenate(batches).shape == (source.count, 1, 32, 32)
+
+
+def test_options_for_memory_files_are_used_or_refused(cli):
+    np.save("turned.npy", X.transpose(0, 1, 3, 2))
+    assert np.array_equal(inputs(cli, "turned.npy", "--input-layout", "cwh"), X)
+    Path("a.idx").write_bytes(idx(X[:, 0]))
+    assert "has no words" in cli("gen-vectors --input a.idx --input-skip 1", status=2).stderr
+    assert "no --input" in cli("gen-vectors --input-lanes 2", status=2).stderr

@@ -43,13 +43,12 @@ def command(
     network: "Network", out: Path | None, no_check: bool, as_json: bool, **rest: Any
 ) -> None:
     """Write a vector set, checked against onnxruntime."""
-    from refmodel.vectorset.generate import gen_vectors, input_layout
+    from refmodel.vectorset.generate import gen_vectors
 
     packing = (rest["layout"], rest["weight_layout"], rest["lanes"], rest["weight_lanes"])
     if rest["format"] == "npy" and packing != ("chw", "oihw", 1, None):
         output.warn("npy files have no layout or lanes; maps are [cases, channel, height, width]")
-    as_written = input_layout(rest["layout"]), rest["lanes"], rest["lane_order"]
-    reading = options.take_input_options(rest, *as_written)
+    reading = options.take_input_options(rest)
     with output.progress_bar("cases") as progress:
         vectors = gen_vectors(
             network, out, input_options=reading, check=not no_check, progress=progress, **rest

@@ -99,21 +99,16 @@ def input_files(required: bool) -> Decorator:
     )
 
 
-def take_input_options(
-    given: dict[str, Any], layout: str = "chw", lanes: int = 1, lane_order: str = "low"
-) -> "InputOptions":
+def take_input_options(given: dict[str, Any]) -> "InputOptions":
     """Removes the options of `input_files`, other than `input` itself, from `given`."""
     from refmodel.memory import Selection
     from refmodel.stimulus.files import InputOptions
 
-    return InputOptions(
-        given.pop("input_format"),
-        given.pop("input_enters"),
-        given.pop("input_layout") or layout,
-        given.pop("input_lanes") or lanes,
-        given.pop("input_lane_order") or lane_order,
-        Selection(*map(given.pop, ("input_skip", "input_count", "column", "valid", "radix"))),
+    names = ("format", "enters", "layout", "lanes", "lane_order")
+    selection = Selection(
+        *map(given.pop, ("input_skip", "input_count", "column", "valid", "radix"))
     )
+    return InputOptions(**{name: given.pop(f"input_{name}") for name in names}, selection=selection)
 
 
 dump_reading = together(

@@ -165,10 +165,10 @@ class Search:
         self._quarters = dropped_quarters(
             (lattice.low + start) * multiplier, lattice.step * multiplier, unit
         )
-        stage = model.back.stage
-        if stage and stage.scaling is not Scaling.ONCE and unit > 1:
-            self._quarters = list(_QUARTERS)
+        # Where nothing is rounded, the outputs lie on a lattice too, with this step.
         self._spacing = 0 if self._quarters else lattice.step * multiplier // unit
+        if model.back.stage and model.back.stage.scaling is not Scaling.ONCE:
+            self._quarters, self._spacing = list(_QUARTERS) * (unit > 1), 0
 
     def run(self) -> list[int] | None:
         """Sums at which the two differ: an empty list is a proof that there are none."""

@@ -4,20 +4,20 @@ Where there is no proof, what stood in its way tells the directed stimulus where
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import cached_property
-from math import gcd, prod
+from math import prod
 
 import numpy as np
 
-from refmodel.faults.curves import Curve, Lattice, Search, one_channel, simplified
+from refmodel.faults.curves import Curve, Lattice
 from refmodel.faults.datapath import PADDING, Back, Datapath, Positions
 from refmodel.faults.fault import Planted, Subject
 from refmodel.faults.filters import Filters
+from refmodel.faults.same_outputs import BackPair, Verdict
 from refmodel.faults.same_sums import Relation
-from refmodel.fixed import Array, Range, Scaling
+from refmodel.fixed import Array, Scaling
 from refmodel.primitives import FloatAverage, Permute, WindowMac, WindowMax
-from refmodel.ranges import Bounds
 
 _MOST_INPUTS = 1 << 16  # combinations of one window's values that are worth trying one by one
 _MOST_TRIALS = 1 << 24  # values, over all channels
@@ -26,18 +26,6 @@ _MOST_KINDS_OF_WINDOW = 64
 _CONSTANT = "the output is the same for every input"
 
 Position = tuple[int, int]
-
-
-@dataclass
-class Verdict:
-    reason: str | None = None
-    """Why the fault is equivalent, if that is proved."""
-    channels: list[int] = field(default_factory=list)
-    """Those for which it is not."""
-    sums: list[tuple[int, int]] = field(default_factory=list)
-    """Channels and sums at which the outputs differ."""
-    window: list[Array] | None = None
-    """For each input, the [channel, i, j] of a window at which they differ."""
 
 
 class Prover:
@@ -106,10 +94,10 @@ class Prover:
         One whole window stands for all the others if they are divided by the same number.
         """
         feed, paths = self._model.feed, (self._model, faulty)
-        divisors = [p.stage.divisor for p in paths if p.back.stage and p.stage.divisor is not None]
-        varies = any(divisor.min() != divisor.max() for divisor in divisors)
+        varies = any(map(_divides_unevenly, paths))
         kinds, is_mac = self._window_masks, isinstance(self._model.core.op, WindowMac)
-        can_mask = is_mac and feed.pad == feed.idle and len(kinds) <= _MOST_KINDS_OF_WINDOW
+        can_mask = is_mac and len(kinds) <= _MOST_KINDS_OF_WINDOW and not faulty.core.reads
+        can_mask = can_mask and all(feed.pad == path.mac.source.zero_point for path in paths)
         if not varies and (not can_mask or any(mask.all() for _, mask in kinds)):
             yield (0, 0), None
         else:
@@ -140,26 +128,22 @@ class Prover:
         back = ours.back if ours else model.back.at(here)
         other = back if faulty.back is model.back else faulty.back.at(here)
         if ours is None or not isinstance(faulty.core.op, WindowMac):
-            pairs, sums = (
-                _Pairs(back, other, model.core.bounds, faulty.core.bounds),
-                model.core.bounds,
-            )
+            sums = model.core.bounds
+            pairs = BackPair(back, other, sums, faulty.core.bounds)
             for channel in range(self._channels):
                 ends = (int(end.flat[channel % end.size]) for end in sums[:2])
                 pairs.add(channel, Lattice(next(ends), next(ends), 1) if shares_core else None)
             return pairs.verdict()
         if shares_core:
-            pairs = _Pairs(back, other, ours.bounds.result, ours.bounds.result)
+            pairs = BackPair(back, other, ours.bounds.result, ours.bounds.result)
             for channel in range(self._channels):
                 pairs.add(channel, ours.lattice(channel, unlimited=False))
             return pairs.verdict()
 
         theirs, reads = Filters(_masked(faulty, mask), other), faulty.core.reads
         relation = Relation(ours, theirs, reads.bits if reads else None)
-        pairs, point = (
-            _Pairs(back, other, ours.bounds.result, theirs.bounds.result),
-            ours.op.fraction,
-        )
+        pairs = BackPair(back, other, ours.bounds.result, theirs.bounds.result)
+        point = ours.op.fraction
         offsets = theirs.bias(point) - ours.bias(point)
         for channel in range(self._channels):
             if back is other and relation.equal[channel]:
@@ -185,7 +169,7 @@ class Prover:
     def _by_trial(self, faulty: Datapath, verdict: Verdict) -> Verdict:
         """Try every input of a window, if there are few. Filters of a group share the inputs."""
         cells = self._every_window
-        if cells is None:
+        if cells is None or _divides_unevenly(self._model) or _divides_unevenly(faulty):
             return verdict
         at, model = _single(0, 0), self._model
         ours, theirs = (
@@ -203,9 +187,7 @@ class Prover:
     def _every_window(self) -> list[Array] | None:
         model, sources = self._model, self._subject.layer.sources
         op, kernel = model.core.op, (model.feed.rows.shape[1], model.feed.columns.shape[1])
-        divisor = model.stage.divisor if model.back.stage else None
-        divisor = op.counts if isinstance(op, FloatAverage) else divisor
-        if isinstance(op, Permute) or (divisor is not None and divisor.min() != divisor.max()):
+        if isinstance(op, Permute):
             return None
         groups = op.groups if isinstance(op, WindowMac) else sources[0].shape[0]
         channels = sources[0].shape[0] // groups
@@ -213,24 +195,25 @@ class Prover:
             groups = 1  # the arithmetic broadcasts one channel over all
         taps = channels * prod(kernel)
         bits = taps * sum(source.type.bits for source in sources)
-        if (
-            bits >= _MOST_INPUTS.bit_length()
-            or max(groups, self._channels * (groups > 1)) * taps << bits > _MOST_TRIALS
-        ):
+        values = max(groups, self._channels * (groups > 1)) * taps
+        if bits >= _MOST_INPUTS.bit_length() or values << bits > _MOST_TRIALS:
             return None
-        grids = np.indices([1 << s.type.bits for s in sources for _ in range(taps)]).reshape(
-            len(sources), taps, -1
-        )
-        return [
-            np.tile((grid + s.type.range.low).astype(s.type.dtype), (groups, 1)).reshape(
-                -1, *kernel, grid.shape[1], 1, 1
-            )
-            for grid, s in zip(grids, sources, strict=True)
-        ]
+        grids = np.indices([1 << source.type.bits for source in sources for _ in range(taps)])
+        cells = []
+        for grid, source in zip(grids.reshape(len(sources), taps, -1), sources, strict=True):
+            stored = (grid + source.type.range.low).astype(source.type.dtype)
+            cells.append(np.tile(stored, (groups, 1)).reshape(-1, *kernel, 1 << bits, 1, 1))
+        return cells
 
 
 def _single(row: int, column: int) -> Positions:
     return Positions(*np.array([0, row, column]).reshape(3, 1, 1, 1))
+
+
+def _divides_unevenly(path: Datapath) -> bool:
+    op, stage = path.core.op, path.back.stage
+    divisor = op.counts if isinstance(op, FloatAverage) else stage.divisor if stage else None
+    return divisor is not None and bool(divisor.min() != divisor.max())
 
 
 def _masked(path: Datapath, mask: Array | None) -> WindowMac:
@@ -249,69 +232,3 @@ def _masked(path: Datapath, mask: Array | None) -> WindowMac:
 def _ignores_point(back: Back) -> bool:
     """Whether one real number gives one output, wherever its binary point is."""
     return back.stage is not None and back.stage.scaling is not Scaling.TWICE
-
-
-class _Pairs:
-    """Gathers, channel by channel, what the two back ends must be shown to agree on."""
-
-    def __init__(self, back: Back, other: Back, ours: Bounds, theirs: Bounds) -> None:
-        self._backs, self._bounds = (back, other), (ours, theirs)
-        self._jobs: dict[tuple[object, ...], list[tuple[int, Lattice]]] = {}
-        self._open: list[int] = []
-        self._are_constant = False
-
-    def add(self, channel: int, lattice: Lattice | None, offset: int = 0) -> None:
-        """The faulty sum is the model's plus `offset` or, without a lattice, unrelated to it."""
-        if lattice is None and self._constant[channel % len(self._constant)]:
-            self._are_constant = True
-        elif lattice is None:
-            self._open.append(channel)
-        elif offset or self._backs[0] is not self._backs[1]:
-            stages = [one_channel(back, channel).stage for back in self._backs]
-            own = ((s.multiplier.item(), s.shift.item(), s.bias.item()) for s in stages if s)
-            self._jobs.setdefault((offset, *own), []).append((channel, lattice))
-
-    @cached_property
-    def _constant(self) -> Array:
-        flat, outputs = np.array(True), []
-        for back, bounds in zip(self._backs, self._bounds, strict=True):
-            curve = Curve(back, bounds.fraction, bounds.range)
-            flat = flat & curve.is_flat(bounds.low[None], bounds.high[None])
-            outputs.append(curve.at(bounds.low[None]).output)
-        return np.ravel(flat & (outputs[0] == outputs[1]))
-
-    def verdict(self) -> Verdict:
-        found = Verdict(channels=self._open)
-        for (offset, *_), members in self._jobs.items() if not self._open else ():
-            assert isinstance(offset, int)
-            lows, highs, steps = zip(*(lattice for _, lattice in members), strict=True)
-            merged = Lattice(min(lows), max(highs), gcd(*steps, *(low - lows[0] for low in lows)))
-            if len(members) > 1 and self._search(members[0][0], merged, offset) == []:
-                continue
-            # The widest lattice comes first, since its sums are the easiest to reach.
-            lattices = {lattice: channel for channel, lattice in members}
-            for lattice in sorted(lattices, key=lambda each: each.low - each.high):
-                sums = self._search(lattices[lattice], lattice, offset)
-                if sums != []:
-                    found.channels.append(lattices[lattice])
-                    found.sums += [(lattices[lattice], sum) for sum in sums or ()]
-                if sums is None or len(found.channels) > 3:
-                    return found
-        if found.channels:
-            return found
-        if self._jobs:
-            return Verdict(
-                f"every sum that can occur ({self._bounds[0].range}) gives the same output"
-            )
-        lost = ", or is lost in an output that never changes" * self._are_constant
-        return Verdict(f"each sum is unchanged, as far as the output can show{lost}")
-
-    def _search(self, channel: int, lattice: Lattice, offset: int) -> list[int] | None:
-        sums, fraction = Range(lattice.low, lattice.high), self._bounds[0].fraction
-        ours, theirs = (
-            Curve(
-                simplified(one_channel(back, channel), fraction, sums.moved(by)), fraction, sums, by
-            )
-            for back, by in zip(self._backs, (0, offset), strict=True)
-        )
-        return Search(ours, theirs, lattice).run()

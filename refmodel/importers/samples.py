@@ -11,7 +11,6 @@ from refmodel.fixed import Array
 from refmodel.importers.drafts import Shape
 from refmodel.network import Network
 from refmodel.network.graph import InputFields
-from refmodel.stimulus import files
 from refmodel.stimulus.generated import Generated
 
 _USUAL_CASES = 32
@@ -26,25 +25,25 @@ class Raw(NamedTuple):
 
     def stored(self, fields: InputFields) -> Array:
         with located(self.path):
-            return files.stored(self.values, fields, self.are_pixels)
+            return conversion.stored(self.values, fields, self.are_pixels)
 
     def fitted(self, shape: Shape, fit: str) -> Array:
         with located(self.path):
             if not np.isfinite(self.values).all():
                 raise InputError("it holds NaN or infinity; remove those cases")
-            return files.fitted(self.values, shape, fit)
+            return conversion.fitted(self.values, shape, fit)
 
 
 def from_files(paths: Sequence[Path], shape: Shape, size: int, cases: int | None) -> Iterator[Raw]:
     """Up to `cases` cases, in batches of up to `size`."""
-    for path in files.listed(paths):
+    for path in arrays.listed(paths):
         try:
-            format = files.format_of(path, None)
+            format = arrays.format_of(path, None)
         except InputError:
             format = None
         if format not in ("idx", "npy", "image"):
             raise InputError(f"{path} is not IDX, .npy or a picture; save the data as one of them")
-        file = files.open_array(path, format, shape)
+        file = arrays.open_array(path, format, shape)
         count = file.count if cases is None else min(file.count, cases)
         yield from (Raw(path, x, file.are_pixels) for x in file.read(range(count), size))
         if cases is not None and not (cases := cases - count):

@@ -12,7 +12,8 @@ import numpy as np
 from refmodel.faults import catalogue
 from refmodel.faults.fault import Planted, Subject
 from refmodel.faults.probe import Sums, outcomes
-from refmodel.faults.proofs import Prover, Verdict
+from refmodel.faults.proofs import Prover
+from refmodel.faults.same_outputs import Verdict
 from refmodel.fixed import Array, Range
 from refmodel.network import Maps, Network
 from refmodel.primitives import WindowMac

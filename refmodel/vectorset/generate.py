@@ -62,9 +62,14 @@ def gen_vectors(
     source: Source
     if paths and stimulus:
         raise InputError("--input and --stimulus exclude each other; keep one")
+    options = input_options or InputOptions()
     if paths:
-        as_written = InputOptions(None, None, input_layout(layout), lanes, lane_order)
-        source = UserInputs(paths, network, layer, input_options or as_written)
+        # No loop nest finishes an input, so under `loop` it keeps the default layout.
+        order = None if layout.strip().lower() == "loop" else layout
+        usual = InputOptions(layout=order, lanes=lanes, lane_order=lane_order)
+        source = UserInputs(paths, network, layer, options, usual)
+    elif options != InputOptions():
+        raise InputError("there are options for reading --input, but no --input; add it")
     else:
         source = Generated(part, stimulus or "mixed", seed)
 
@@ -72,11 +77,6 @@ def gen_vectors(
     job = Job(part, files, source, source.select(first_case, cases), seed, check, trace)
     Writer(job).write(folder, force, progress)
     return VectorSet(folder)
-
-
-def input_layout(layout: str) -> str:
-    """An input is finished by no loop nest, so under `loop` it keeps the default."""
-    return "chw" if layout.strip().lower() == "loop" else layout
 
 
 def default_folder(network: Network, layer: str | None) -> Path:
