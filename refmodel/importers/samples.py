@@ -11,6 +11,7 @@ from refmodel.fixed import Array
 from refmodel.importers.drafts import Shape
 from refmodel.network import Network
 from refmodel.network.graph import InputFields
+from refmodel.stimulus import arrays, conversion
 from refmodel.stimulus.generated import Generated
 
 _USUAL_CASES = 32

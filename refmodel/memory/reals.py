@@ -50,12 +50,16 @@ def _plain_reals(tokens: Tokens, type: NumberType) -> tuple[Array, Array, Array]
     negative = tokens.character(0) == ord("-")
     body = tokens.without_first(negative)
     first = body.window(0, digits.GROUP)
-    points = body.starts + _whole_digits(body, first)
-    whole = Tokens(body.chunk, body.starts, points)
-    fraction = Tokens(body.chunk, np.minimum(points + 1, body.ends), body.ends)
+    has_points = b"." in body.chunk.text
+    points = body.starts + _whole_digits(body, first) if has_points else body.ends
+    whole = Tokens(body.chunk, body.starts, points) if has_points else body
+    fraction = (
+        Tokens(body.chunk, np.minimum(points + 1, body.ends), body.ends) if has_points else body[:0]
+    )
     other = points == body.starts
     if body.longest > _FAST_WHOLE_DIGITS:
-        other |= (whole.lengths > _FAST_WHOLE_DIGITS) | (fraction.lengths > _FAST_FRACTION_DIGITS)
+        other |= whole.lengths > _FAST_WHOLE_DIGITS
+        other |= has_points and fraction.lengths > _FAST_FRACTION_DIGITS
 
     if whole.longest <= digits.GROUP:  # they are at hand, and need only be set to the right
         first ^= ord("0")
@@ -68,7 +72,8 @@ def _plain_reals(tokens: Tokens, type: NumberType) -> tuple[Array, Array, Array]
     # Scale the fraction from its last digits up; each step must leave no remainder.
     unfit = np.zeros(len(tokens), bool)
     scaled: Array | int = 0
-    for group in _groups(_digit_values(fraction, _FAST_FRACTION_DIGITS, left=True), other).T[::-1]:
+    figures = _digit_values(fraction, _FAST_FRACTION_DIGITS, left=True) if has_points else None
+    for group in () if figures is None else _groups(figures, other).T[::-1]:
         total = (group << type.fraction) + scaled
         scaled = total // 10**digits.GROUP
         unfit |= scaled * 10**digits.GROUP != total
