@@ -79,6 +79,18 @@ FAULTS = {
         "process begin wait until beats = 5; std.env.finish; end process;",
         "the simulation did not pass",
     ),
+    "failed assertion": (
+        "more",
+        'always @(posedge clk) if (beats == 5) $error("my own check");',
+        'assert beats /= 5 report "my own check" severity error;',
+        "my own check",
+    ),
+    "breakpoint": (
+        "more",
+        "always @(posedge clk) if (beats == 5) $stop;",
+        "process begin wait until beats = 5; std.env.stop; end process;",
+        "the simulation did not pass",
+    ),
     "wide port": ("top", 10, 10, "out_data"),
 }
 TWO_STATE_BLIND = {("verilator", fault) for fault in ("z", "unknown valid")}
