@@ -198,6 +198,15 @@ def test_a_folder_without_the_last_layer_does_not_pass(cli, folder):
     assert "holds no dump" in cli("compare set set", status=2).stderr
 
 
+def test_a_dump_of_another_layer_is_named_as_such(cli, folder):
+    assert "give --layer conv1" in cli("compare set dumps/dut_conv1.hex", status=2).stderr
+    Path("dumps/dut_conv2.hex").rename("dumps/conv2out.hex")
+    Path("dumps/dut_conv1.hex").rename("dumps/c1.hex")
+    text = cli("compare set dumps", status=1).stdout
+    assert "goes wrong is conv2" in text
+    assert "Named after no layer: c1.hex" in text
+
+
 def test_an_error_replaces_an_earlier_pass_in_the_junit_file(cli, golden):
     cli("compare set --junit results.xml", dump(golden))
     assert ElementTree.parse("results.xml").find("testsuite").get("failures") == "0"

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from numpy.lib.stride_tricks import sliding_window_view
+from strategies import build
 
 import refmodel
 
@@ -79,6 +80,10 @@ def flipped(w):
         ({"w": flipped}, "kernel_flipped"),
         ({"w": lambda w: w.swapaxes(1, 2)}, "kernel_transposed"),
         ({"w": lambda w: w * (np.arange(25) != 13).reshape(5, 5)}, "tap_dropped"),
+        ({"w": lambda w: np.roll(w, 1)}, "address"),
+        ({"w": lambda w: w | 2}, "stuck_bit"),
+        ({"x": lambda x: x & ~4}, "stuck_bit"),
+        ({"half": 0, "sums": lambda s: wrapped(15)(s + 128)}, "accumulator_width"),
         ({"bias": 0}, "bias_missing"),
         ({"bias": 8}, "bias_alignment"),
         ({"w": flipped, "bias": 0}, "bias_missing kernel_flipped"),
@@ -157,6 +162,37 @@ def test_the_settings_of_a_cause_reproduce_the_dump(
     assert np.array_equal(under(result.causes[0]["set"]), under(settings.split()))
 
 
+@pytest.mark.parametrize("narrow", [wrapped(15), lambda s: s.clip(-(2**14), 2**14 - 1)])
+def test_a_narrow_partial_sum_for_each_channel(vectors, diagnose, narrow):
+    made = vectors("conv2")
+    weights, bias = (
+        made.network["conv2"].tensors[k].values.astype(int) for k in ("weights", "bias")
+    )
+    windows = sliding_window_view(made.read("input"), (5, 5), (2, 3))
+    sums = narrow(np.einsum("nchwij,dcij->ncdhw", windows, weights)).sum(1) + bias[:, None, None]
+    cause = diagnose(made, (sums + 128 >> 8).clip(0, 255)).causes[0]
+    assert "partial sum of each input channel" in cause["text"]
+    assert "at 15 bits" in cause["text"]
+
+
+def test_an_add_whose_binary_points_are_not_lined_up(tmp_path, diagnose):
+    coarse = {"op": "requantize", "output": {"type": "s8f2"}}
+    add = {"op": "add", "inputs": ["input", "layer0"], "output": {"type": "s8f4"}}
+    made = refmodel.gen_vectors(
+        build([2, 4, 4], "s8f4", coarse, add), tmp_path / "set", layer="layer1"
+    )
+    result = diagnose(made, (made.read("input") + made.read("input2")).clip(-128, 127))
+    assert result.causes[0]["text"] == "layer1 lines input2 up 2 bits too far right"
+
+
+def test_one_glitch_in_a_small_set_gets_no_cause(vectors, diagnose):
+    made = vectors("fc3", cases=2)
+    for at in range(20):
+        values = made.read("fc3").ravel()
+        values[at] += 1 if values[at] < 0 else -1
+        assert diagnose(made, values).causes == []
+
+
 def test_pooling_that_reads_channel_0(vectors, diagnose):
     golden = vectors("pool1").read("pool1")
     assert simplest(diagnose(vectors("pool1"), golden[:, [0] * 6])) == ["pool_channel"]
@@ -174,6 +210,8 @@ def test_pooling_that_reads_channel_0(vectors, diagnose):
             "latency",
             "3 words late in each",
         ),
+        (lambda y: np.delete(y, 499), "latency", "1 word missing at word"),
+        (lambda y: np.insert(y, 30_000, [7, 7]), "latency", "2 words too many at word 30,000"),
         (lambda y: y | 4, "stuck_bit", "bit 2 of conv1's output is stuck at 1"),
     ],
 )
@@ -198,7 +236,12 @@ def test_lanes_packed_the_other_way(vectors, diagnose):
 def test_noise_gets_no_cause(vectors, diagnose, layer):
     golden, rng = vectors(layer).read(layer), np.random.default_rng(5)
     few = golden ^ (rng.random(golden.shape) < 0.02)
-    for values in (rng.permutation(golden.ravel()), few, golden * 0, np.full(golden.shape, None)):
+    for values in (
+        rng.permutation(golden.ravel()),
+        few,
+        golden * 0 + 127,
+        np.full(golden.shape, None),
+    ):
         assert diagnose(vectors(layer), values).causes == []
 
 

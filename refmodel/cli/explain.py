@@ -31,7 +31,7 @@ def command(vectors: Path, layer: str | None, at: str, as_json: bool) -> None:
         return
     click.echo(f"{result.layer}, case {case}, channel {channel}, row {row}, column {column}")
     click.echo(
-        "Values are stored integers. @ is the word in the set's file, from 0, and .n its lane.\n"
+        "Values count steps of their point. @ is the word in the file, from 0, and .n its lane.\n"
     )
     output.print_table(
         [
@@ -60,10 +60,11 @@ def _rows(steps: "list[Explained]") -> list[list[str]]:
 
 
 def _operand(operand: "Operand") -> str:
+    zero = f" less {operand.zero_point}" * bool(operand.zero_point)
     if operand.index is None:
-        return f"padding = {operand.value}"
+        return f"padding = {operand.value}{zero}"
     place = f"@{operand.word}" + f".{operand.lane}" * bool(operand.lane)
-    return f"{operand.tensor}[{','.join(map(str, operand.index))}] {place} = {operand.value}"
+    return f"{operand.tensor}[{','.join(map(str, operand.index))}] {place} = {operand.value}{zero}"
 
 
 def _number(value: int | Fraction) -> str:

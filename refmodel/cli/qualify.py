@@ -36,9 +36,9 @@ def _print(result: "Qualification", everything: bool) -> None:
     _print_records("Equivalent: proved unable to change any output", result.equivalent, everything)
     _print_records("Missed", result.missed, everything)
     click.echo(f"\n{result.verdict}")
-    if result.missed:
+    if result.missed and len({point.layer for point in result.coverage}) > 1:
         click.echo(
-            "Vectors for a single layer (--layer), with the default stimulus, catch the most."
+            "Later layers hide faults. A set for each single layer (--layer) catches the most."
         )
 
 

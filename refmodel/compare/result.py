@@ -72,6 +72,7 @@ class Comparison:
         size = f"it has {words:,} words{after}, not {wanted:,}"
         if words == 0:
             remedy = "Lower --skip." if skip else "Did the simulation run, and close the file?"
+            remedy = "Raise --count." if self.selection.count == 0 else remedy
             return f"The dump is empty{after}: {wanted:,} words are missing. {remedy}"
         if words < wanted:
             return f"The dump is {wanted - words:,} short: {size}. {self._if_short}"
@@ -150,6 +151,8 @@ class Comparisons:
     """Layers for which a folder has no dump."""
     lacks: str | None = None
     """The last layer, if it is among those."""
+    ignored: list[str] = field(default_factory=list)
+    """Files in the folder that are named after no layer."""
 
     @property
     def first_wrong(self) -> Comparison | None:

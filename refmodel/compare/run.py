@@ -41,10 +41,11 @@ def compare_dump(
     if cases is not None and not 0 < cases <= opened.cases:
         raise InputError(f"--cases is {cases:,}, but the set has {opened.cases:,}")
     if not (path.is_dir() or path.is_file()):
-        what = "is not a regular file" if path.exists() else "does not exist"
-        raise InputError(f"{path} {what}; did the simulation write its dump there?")
+        if path.exists():
+            raise InputError(f"{path} is a pipe or a device; save the dump to a file first")
+        raise InputError(f"{path} does not exist; did the simulation write its dump there?")
     names = [each.name for each in network.part(f":{last}").layers] if path.is_dir() else [last]
-    dumps = dumps_in(path, opened) if path.is_dir() else {last: path}
+    dumps, ignored = dumps_in(path, opened) if path.is_dir() else ({last: path}, [])
     if not any(name in dumps for name in names):
         raise InputError(f"{path} holds no dump of {last} or of a layer before it")
     result = Comparisons(
@@ -55,8 +56,11 @@ def compare_dump(
         ],
         [name for name in names if name not in dumps],
         None if last in dumps else last,
+        ignored,
     )
     wrong = result.first_wrong
+    if wrong is not None and wrong.mismatches and layer is None and path.is_file():
+        _require_the_right_layer(opened, wrong)
     if diagnose and wrong is not None and wrong.mismatches:
         cleared = {
             n for each in result.layers if each.match for n in _ancestors(network, each.layer)
@@ -106,6 +110,16 @@ def _compared(vectors: VectorSet, layer: str, path: Path, how: Reading, cases: i
     return result
 
 
+def _require_the_right_layer(vectors: VectorSet, result: Comparison) -> None:
+    """A dump of the wrong length may be all of another layer."""
+    for layer in vectors.network.layers if result.length_problem else ():
+        if vectors.storage(f"{layer.name}.output").depth * result.cases == result.words:
+            raise InputError(
+                f"{result.dump} has the length of {layer.name}'s output, not of {result.layer}'s; "
+                f"give --layer {layer.name}"
+            )
+
+
 def _other_readings(how: Reading, result: Comparison | InputError) -> Iterator[tuple[str, Reading]]:
     for radix in _RADICES if how.format in _RADICES else ():
         if radix != how.format:
@@ -136,7 +150,14 @@ def _diagnose(vectors: VectorSet, result: Comparison, suspects: set[str]) -> Non
     most = 2 * result.expected_words * storage.lanes + _SPARE_SLOTS
     with spooled(runs, storage.type.dtype, most) as dump:
         mismatch = Mismatch(
-            network, layer, storage, dump, batches, result.cases, result.first_wrong_cases
+            network,
+            layer,
+            storage,
+            dump,
+            batches,
+            result.cases,
+            result.first_wrong_cases,
+            result.first[0].word - result.selection.skip,
         )
         found = Diagnoser(
             mismatch, vectors.storages, suspects, map_layout(network, layer, "loop")

@@ -17,6 +17,8 @@ def verdict(result: Comparison) -> str:
     if result.match:
         return f"{result.layer}: MATCH. All {result.compared:,} values are equal ({cases})."
     values = f"{result.compared:,} values compared"
+    if not result.compared:
+        return f"{result.layer}: FAIL. No values were compared."
     if not result.mismatches:
         return f"{result.layer}: FAIL. The dump has the wrong length ({values}, all equal)."
     unknown = f", {result.unknown:,} of them unknown or too wide" * bool(result.unknown)
@@ -88,6 +90,8 @@ def diagnosis(result: Comparison) -> Iterator[str]:
         yield (
             f"Or: {text}. So does this." if number else f"Cause: {text}. This reproduces {covers}."
         )
+        if number == 0 and result.mismatches < 3:
+            yield "  It rests on very few mismatches; more cases would make it surer."
         for cause in causes:
             if cause["fault"] not in advised:
                 advised.add(cause["fault"])
@@ -103,6 +107,8 @@ def summary(results: Comparisons) -> Iterator[str]:
     """What a folder of dumps comes to."""
     if results.not_compared:
         yield f"Not compared, for lack of a dump: {', '.join(results.not_compared)}."
+    if results.not_compared and results.ignored:
+        yield f"Named after no layer: {', '.join(results.ignored[:_MOST_RUNS])}."
     if (wrong := results.first_wrong) is not None and len(results.layers) > 1:
         yield f"The first layer that goes wrong is {wrong.layer}."
     elif results.lacks and wrong is None:

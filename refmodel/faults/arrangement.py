@@ -1,7 +1,7 @@
 """Faults that leave values right but put them in the wrong place: layout, lane order, latency."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import permutations
 from typing import Any
@@ -27,6 +27,7 @@ class Arrangement:
     stride: int  # slots from one case to the next
     delay: int = 0  # slots by which everything is late
     by_case: bool = False  # what is delayed past the end of a case is lost
+    start: int = 0  # the first slot that is delayed
 
     @classmethod
     def of(cls, storage: Storage) -> "Arrangement":
@@ -65,8 +66,16 @@ def rearrangements(storage: Storage, *others: Order) -> Iterator[Arrangement]:
     for new in (*orders, *others):
         if not any(np.array_equal(new.positions, positions) for positions in seen):
             seen.append(new.positions)
-            words, stride = f"in the order {new}, not {order}", -(-new.slots // lanes) * lanes
+            words, stride = (
+                f"in the order {_varying(new)}, not {_varying(order)}",
+                -(-new.slots // lanes) * lanes,
+            )
             yield Arrangement("layout", words, f"--layout {new}", new.positions, stride)
+
+
+def _varying(order: Order) -> str:
+    terms = zip(order.terms, order.extents, strict=True)
+    return ",".join(str(term) for term, extent in terms if extent > 1)
 
 
 def delayed(storage: Storage, slots: int, by_case: bool, stride: int | None = None) -> Arrangement:
@@ -77,6 +86,20 @@ def delayed(storage: Storage, slots: int, by_case: bool, stride: int | None = No
     option = f"--skip {count}" if slots > 0 and unit == "word" and not by_case else ""
     return Arrangement(
         "latency", words, option, usual.positions, stride or usual.stride, slots, by_case
+    )
+
+
+def slipped(storage: Storage, word: int, extra: int) -> Arrangement:
+    """Right up to a word, and from there on with `extra` words too many, or too few."""
+    count = f"{abs(extra)} word{'s' * (abs(extra) > 1)}"
+    words = f"right but for {count} {'too many' if extra > 0 else 'missing'} at word {word:,}"
+    lanes = storage.lanes
+    return replace(
+        Arrangement.of(storage),
+        kind="latency",
+        words=words,
+        delay=extra * lanes,
+        start=word * lanes,
     )
 
 

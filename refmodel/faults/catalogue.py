@@ -2,12 +2,18 @@
 
 from collections.abc import Mapping
 
-from refmodel.faults import in_back, in_feed, in_operands, in_sum
+from refmodel.faults import in_accumulator, in_back, in_feed, in_operands, in_sum
 from refmodel.faults.fault import LOOK_FOR, Planted, Subject
 from refmodel.memory import Storage
 from refmodel.network import Network
 
-_FAMILIES = (*in_back.FAMILIES, *in_sum.FAMILIES, *in_operands.FAMILIES, *in_feed.FAMILIES)
+_FAMILIES = (
+    *in_back.FAMILIES,
+    *in_accumulator.FAMILIES,
+    *in_sum.FAMILIES,
+    *in_operands.FAMILIES,
+    *in_feed.FAMILIES,
+)
 _KIND_ORDER = {kind: n for n, kind in enumerate(LOOK_FOR)}
 
 
@@ -22,5 +28,5 @@ def subjects(network: Network, files: Mapping[str, Storage]) -> list[Subject]:
 
 def faults(subject: Subject, graded_only: bool) -> list[Planted]:
     found = [fault for family in _FAMILIES for fault in family(subject)]
-    found.sort(key=lambda fault: _KIND_ORDER[fault.kind])
+    found.sort(key=lambda fault: (not fault.graded, _KIND_ORDER[fault.kind]))
     return [Planted(subject, fault) for fault in found if fault.graded or not graded_only]

@@ -19,6 +19,7 @@ from refmodel.engine.rescale import Rescaler
 from refmodel.faults.carry import Carry, Held
 from refmodel.fixed import Array, Cast, MapSpec, NumberType, Overflow, Range
 from refmodel.layers.base import Layer
+from refmodel.order import TAP_AXES, Order
 from refmodel.primitives import (
     FloatAverage,
     Lookup,
@@ -108,12 +109,20 @@ class Feed:
         return [np.where(self.dropped[..., None, None, None], idle, cells[0])]
 
 
+class Partials(NamedTuple):
+    """The products of this many input channels are summed and cast before they go on."""
+
+    cast: Cast
+    channels: int
+
+
 @dataclass(frozen=True, eq=False)
 class Core:
     op: Primitive | None  # None passes a single value on
     sources: tuple[MapSpec, ...]
     reads: NumberType | None = None  # the first input's low bits are taken as this type
     carry: Carry | None = None
+    partials: Partials | None = None
 
     @cached_property
     def _stage(self) -> Stage:
@@ -132,7 +141,7 @@ class Core:
         op, run, x = self.op, self._stage.run, cells[0]
         x = cast.wrap(x, self.reads) if self.reads else x
         if isinstance(run, Mac):
-            return run.over(x)
+            return self._in_parts(run, self.partials, x) if self.partials else run.over(x)
         if isinstance(op, WindowMax):
             largest: Array = x.max(axis=(1, 2)).swapaxes(0, 1)
             return cast.wrap(largest, op.source.type) if self.reads else largest
@@ -143,6 +152,25 @@ class Core:
             return np.moveaxis(flat.reshape(*x.shape[3:], -1), 3, 1)
         return run(*(values[:, 0, 0].swapaxes(0, 1) for values in (x, *cells[1:])))
 
+    def _in_parts(self, whole: Mac, partials: Partials, cells: Array) -> Array:
+        """Each run of channels becomes a group of its own, so that one pass gives all the parts."""
+        op, (filters, channels, *kernel) = whole.op, whole.op.weights.shape
+        runs = channels // partials.channels
+        weights = op.weights.reshape(op.groups, -1, runs, partials.channels, *kernel).swapaxes(1, 2)
+        weights = weights.reshape(filters * runs, -1, *kernel)
+        taps = Order.plain(TAP_AXES, weights.shape[1:])
+        parts = replace(op, weights=weights, groups=op.groups * runs, taps=taps, unrolled=0)
+        sums = Mac(replace(parts, bias=None, accumulator=None)).over(cells)
+        dtype = carrier(
+            runs << max(whole.bounds.safe_bits, whole.bounds.terms.range.signed_bits) + 2
+        )
+        sums = sums.astype(dtype) << op.fraction - op.term_fraction
+        sums = cast.overflow_rule(partials.cast, dtype, "")(sums)
+        sums = sums.reshape(len(sums), op.groups, runs, -1, *sums.shape[2:]).sum(2, dtype)
+        bias = whole.bounds.bias.low.astype(dtype)
+        total: Array = sums.reshape(len(sums), filters, *sums.shape[3:]) + bias
+        return total
+
 
 @dataclass(frozen=True, eq=False)
 class Back:
@@ -150,6 +178,7 @@ class Back:
     output: NumberType
     table: Array | None = None
     sum_type: NumberType | None = None  # the sum's low bits are taken as this type
+    addend: int = 0  # joins the sum just before that
     lift: int = 0  # added to negative values after rounding, as a logical shift does
     stuck: tuple[int, int] | None = None  # a bit, and its value
 
@@ -167,11 +196,16 @@ class Back:
         return ReadyBack(self, sums, fraction)
 
 
+def with_bit(type: NumberType, bit: int, value: int, words: Array) -> Array:
+    wide = words.astype(carrier(2 << type.bits))
+    return cast.wrap(wide | 1 << bit if value else wide & ~(1 << bit), type).astype(type.dtype)
+
+
 class ReadyBack:
     """A Back, prepared for sums in a known range."""
 
     def __init__(self, back: Back, sums: Range, fraction: int) -> None:
-        self.back, stage = back, back.stage
+        self.back, self._size, stage = back, sums.magnitude, back.stage
         sums = back.sum_type.range if back.sum_type else sums
         self._first = self._second = (
             Rescaler(stage, Bounds.between(sums, fraction)) if stage else None
@@ -185,6 +219,11 @@ class ReadyBack:
             self._second = Rescaler(rest, wide)
 
     def rounded(self, sums: Array) -> Array:
+        if self.back.addend:
+            sums = (
+                sums.astype(np.promote_types(carrier(self._size + self.back.addend), sums.dtype))
+                + self.back.addend
+            )
         sums = cast.wrap(sums, self.back.sum_type) if self.back.sum_type else sums
         return self._first.round(sums) if self._first else sums
 
@@ -198,9 +237,7 @@ class ReadyBack:
         if back.table is not None:
             values = back.table.take(values.astype(np.intp) & len(back.table) - 1)
         if back.stuck:
-            bit, value = back.stuck
-            values = values.astype(carrier(2 << back.output.bits))
-            values = cast.wrap(values | 1 << bit if value else values & ~(1 << bit), back.output)
+            values = with_bit(back.output, *back.stuck, values)
         return values.astype(back.output.dtype, copy=False)
 
 

@@ -28,6 +28,7 @@ _ALLOWANCE = 1.0e6  # microseconds' worth of pairs, for a layer of up to _SMALL_
 _SMALL_LAYER = 2e7
 _SHARED_PRODUCTS = 1 << 30
 _NEARER = 0.7  # how much closer another arrangement must bring the dump
+_HINT_SHARE = 4  # a hint leaves less than one mismatch in this many
 _MARGIN_BITS = 8  # a dump must hold this much more information than the guesses could fit by luck
 
 _ALL_UNKNOWN = (
@@ -35,7 +36,10 @@ _ALL_UNKNOWN = (
     "or a memory file that did not load"
 )
 _SOME_UNKNOWN = "for unknown values, look for a read past the end of a memory, or a missing reset"
-_ALL_ZERO = "every value is 0: look for a design held in reset, or a memory file that did not load"
+_CONSTANT = (
+    "every value is {}: look for a design held in reset, a memory file that did not load, "
+    "or a sum that is always past a limit"
+)
 
 
 @dataclass(frozen=True)
@@ -76,8 +80,9 @@ class Diagnoser:
         count, values = self._dump.known, self._dump.values
         if values is None:
             return Diagnosis([], _ALL_UNKNOWN, 0)
-        if count > 1 and values == (0, 0):  # many faults would fit, and none is likely
-            return Diagnosis([], _ALL_ZERO, 0)
+        golden = self._evidence.maps[self._target]
+        if count > 1 and values.low == values.high and golden.min() != golden.max():
+            return Diagnosis([], _CONSTANT.format(values.low), 0)  # far too many faults would fit
 
         found = self._only_moved()
         one = self._trials.probe(np.zeros(1, int))
@@ -89,7 +94,7 @@ class Diagnoser:
             found = found or self._trials.confirmed(search())
         if not found:
             return Diagnosis([], self._hint(), self._tried)
-        if count * self._network.specs[self._target].type.bits < log2(self._tried) + _MARGIN_BITS:
+        if self._could_be_luck:
             words = found[0].words(self._target)
             return Diagnosis([], f'"{words}" fits, but so few values fit many things', self._tried)
         causes = [
@@ -98,6 +103,14 @@ class Diagnoser:
             for record in guess.records(self._target, self._trials.settings(guess))
         ]
         return Diagnosis(causes, None, self._tried)
+
+    @property
+    def _could_be_luck(self) -> bool:
+        """Whether the dump, or what is wrong in it, is too little to tell guesses from chance."""
+        count, bits = self._dump.known, self._network.specs[self._target].type.bits
+        wrong = self._evidence.seen(self._usual).wrong(self._evidence.maps[self._target]).sum()
+        is_brief = count * bits < log2(self._tried) + _MARGIN_BITS
+        return bool(is_brief or wrong * log2(2 * count) < _MARGIN_BITS)
 
     @cached_property
     def _way(self) -> Arrangement:
@@ -237,7 +250,7 @@ class Diagnoser:
         arranged, before = self._evidence.seen(self._way), int(seen.wrong(maps[self._target]).sum())
         left = {g: int(arranged.wrong(self._trials.outputs(g, maps)).sum()) for g in guesses}
         best = min(left, key=left.__getitem__, default=None)
-        if best and 2 * left[best] < before:
+        if best and _HINT_SHARE * left[best] < before:
             return (
                 f'the nearest guess is "{best.words(self._target)}". In the cases that it was '
                 f"tried on, it leaves {left[best]:,} of {before:,} mismatches"

@@ -1,13 +1,13 @@
 """A dump that differs from the model, and the few outputs of it that guesses are screened on."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from refmodel import seeded
-from refmodel.faults.arrangement import Arrangement, delayed, rearrangements
+from refmodel.faults.arrangement import Arrangement, delayed, rearrangements, slipped
 from refmodel.fixed import Array, Range
 from refmodel.memory import Storage
 from refmodel.network import Maps, Network
@@ -62,6 +62,8 @@ class Mismatch:
     cases: int
     wrong_cases: list[int]
     """The first few that differ."""
+    first_word: int
+    """The first that differs."""
 
     def seen(self, way: Arrangement, first: int, count: int) -> Seen:
         """Some cases of the dump, if it is arranged in this way."""
@@ -70,6 +72,16 @@ class Mismatch:
         if way.by_case:
             place = way.positions + way.delay
             state[:, (place < 0) | (place >= way.stride)] = ABSENT
+        if way.start:
+            slots = (
+                np.arange(first, first + count).reshape(-1, 1, 1, 1) * way.stride + way.positions
+            )
+            state[slots < way.start - way.delay] = ABSENT
+            usual = self.seen(replace(way, delay=0, start=0), first, count)
+            values, state = (
+                np.where(slots < way.start, *pair)
+                for pair in zip(usual, (values, state), strict=True)
+            )
         return Seen(values, state)
 
 
@@ -157,6 +169,12 @@ class Evidence:
                 yield delayed(storage, slots, by_case=False)
                 if mismatch.cases > 1 and 2 * abs(slots) < usual.stride:
                     yield delayed(storage, slots, by_case=True)
+        for words in dict.fromkeys((extra // lanes, 1, -1)) if mismatch.first_word else ():
+            # Enough must follow the slip to tell it from a wrong word.
+            if 0 < abs(words) <= _NEAR_DELAYS and (
+                words == extra // lanes or (mismatch.first_word + _SIGNATURE) * lanes < length
+            ):
+                yield slipped(storage, mismatch.first_word, words)
         each, uneven = divmod(extra, mismatch.cases)
         if each and not uneven and mismatch.cases > 1 and 2 * each > -usual.stride:
             yield delayed(storage, each, by_case=True, stride=usual.stride + each)

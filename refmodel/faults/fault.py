@@ -9,6 +9,7 @@ from typing import Any
 from refmodel.faults.datapath import Datapath
 from refmodel.layers.base import Layer
 from refmodel.memory import Storage
+from refmodel.primitives import WindowMac
 
 LOOK_FOR = {
     "rounding": "the constant added before the shift, and how ties and negative values go",
@@ -16,6 +17,7 @@ LOOK_FOR = {
     "accumulator_width": "the width of the accumulator, and of each partial-sum port and memory",
     "accumulator_not_cleared": "the accumulator's reset or load on the first tap of an output",
     "product_rounding": "a shift, a part-select or a divide between the multiplier and the adder",
+    "tap_dropped": "a loop bound, or the first or last enable of the accumulator",
     "operand_width": "the widths of the multiplier's ports, and of the wire that takes its result",
     "signedness": "one unsigned operand, which makes a Verilog expression unsigned, or a lost sign",
     "logical_shift": ">> where >>> was meant, or >>> on an operand that is not signed",
@@ -26,7 +28,6 @@ LOOK_FOR = {
     "bias_alignment": "the shift that lines the bias up with the sum's binary point",
     "kernel_flipped": "the direction of the weight address or of the window's shift register",
     "kernel_transposed": "row and column swapped in the weight address or the window buffer",
-    "tap_dropped": "a loop bound, or the first or last enable of the accumulator",
     "padding": "the bounds test on the row and the column, and the value used outside the map",
     "window_offset": "the input address, the line buffer's delay, and the stride and dilation",
     "activation": "the compare that makes the ReLU or the clamp, and what a maximum starts from",
@@ -35,6 +36,7 @@ LOOK_FOR = {
     "pool_mode": "the select between the comparator and the adder",
     "zero_point": "the subtractor before the multiplier, and the adder after the rounding",
     "channel_scale": "the address of the multiplier and shift memories",
+    "address": "the address counter of that memory, and its read latency",
     "layout": "the order of the address counters",
     "lane_order": "which end of a word takes its first element",
     "latency": "the delay of valid against the data, and when the testbench starts to write",
@@ -74,6 +76,10 @@ class Subject:
     @cached_property
     def model(self) -> Datapath:
         return Datapath.of(self.layer)
+
+    @property
+    def mac(self) -> WindowMac | None:
+        return self.model.mac if self.layer.mac else None
 
     @property
     def op(self) -> str:

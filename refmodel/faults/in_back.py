@@ -9,13 +9,23 @@ import numpy as np
 
 from refmodel.faults.datapath import Datapath
 from refmodel.faults.fault import Fault, Subject
-from refmodel.fixed import Array, Cast, NumberType, Overflow, Range, Rounding, Scaling
+from refmodel.fixed import (
+    SIGNIFICANT_BITS,
+    Array,
+    Cast,
+    NumberType,
+    Overflow,
+    Range,
+    Rounding,
+    Scaling,
+)
 from refmodel.layers.lookup import Lookup
 from refmodel.layers.output import lined_up
 from refmodel.layers.pool import Pool
 
 Edit = Callable[[Datapath], Datapath]
 
+_FAR = 1 << 128  # beyond any value that could tell
 _LIKELY_ROUNDINGS = ("floor", "half_up", "half_even", "half_away", "toward_zero")
 ROUNDINGS = tuple(dict.fromkeys((*map(Rounding, _LIKELY_ROUNDINGS), *Rounding)))
 OVERFLOW_VERBS = {
@@ -68,25 +78,27 @@ def roundings(subject: Subject) -> Iterator[Fault]:
     stage, key = subject.model.back.stage, _key(subject)
     if stage is None:
         return
+    yield from _scalings(subject)
     for mode in ROUNDINGS:
         if mode is not stage.cast.rounding:
             text = f"{{}} rounds its {key} with {mode}, not {stage.cast.rounding}"
             yield Fault("rounding", text, _rounding(subject, mode), (f"{key}.rounding={mode}",))
 
-    rules = {
-        Scaling.ONCE: ("once", (Rounding.HALF_UP, Rounding.HALF_EVEN, Rounding.HALF_AWAY)),
-        Scaling.TWICE: ("twice", (Rounding.HALF_AWAY,)),
-    }
+
+def _scalings(subject: Subject) -> Iterator[Fault]:
+    stage = subject.model.stage
+    ours = f"in {stage.scaling}" if stage.scaling in SIGNIFICANT_BITS else stage.scaling
     drops_31 = stage.factor(subject.model.core.bounds.fraction)[1].max() > 31
-    ours = rules[stage.scaling][0] if stage.scaling in rules else f"in {stage.scaling}"
-    for scaling, (name, modes) in rules.items():
-        is_possible = scaling is Scaling.ONCE or (drops_31 and stage.divisor is None)
-        for mode in modes if is_possible and scaling is not stage.scaling else ():
+    rules = [(Scaling.ONCE, mode) for mode in (Rounding.HALF_UP, *ROUNDINGS)]
+    rules += [(Scaling.TWICE, Rounding.HALF_AWAY)] * bool(drops_31 and stage.divisor is None)
+    for scaling, mode in dict.fromkeys(rules):
+        if scaling is not stage.scaling:
             yield Fault(
                 "rounding",
-                f"{{}} rounds {name} where the model rounds {ours}, with {mode}",
+                f"{{}} rounds {scaling} where the model rounds {ours}, with {mode}",
                 _rounding(subject, mode, scaling=scaling),
                 (f"output.scaling={scaling}", f"output.rounding={mode}"),
+                graded=mode in ROUNDINGS[:4],
             )
 
 
@@ -104,6 +116,10 @@ def overflows(subject: Subject) -> Iterator[Fault]:
             text = f"{{}}'s output saturates at {clamp}, not {stage.cast.range}"
             setting = f"output.clamp=[{clamp.low},{clamp.high}]"
             yield Fault("overflow", text, _stage(clamp=clamp), (setting,), graded=False)
+        wraps = replace(stage.cast, overflow=Overflow.WRAP)
+        for end, clamp in (("upper", Range(-_FAR, high)), ("lower", Range(low, _FAR))):
+            text = f"{{}}'s output saturates only at its {end} limit, and wraps at the other"
+            yield Fault("overflow", text, _stage(clamp=clamp, cast=wraps), graded=False)
 
 
 def shifts(subject: Subject) -> Iterator[Fault]:
@@ -180,7 +196,7 @@ def activations(subject: Subject) -> Iterator[Fault]:
 
 def _negatives_wrap(path: Datapath) -> Datapath:
     cast = replace(path.stage.cast, overflow=Overflow.WRAP)
-    return path.with_stage(relu=False, clamp=Range(-1 << 64, cast.range.high), cast=cast)
+    return path.with_stage(relu=False, clamp=Range(-_FAR, cast.range.high), cast=cast)
 
 
 def quantisation(subject: Subject) -> Iterator[Fault]:
@@ -225,6 +241,12 @@ def divisions(subject: Subject) -> Iterator[Fault]:
         if count > 1 and (counts != count).any() and np.any(recounted != count):
             text = f"{{}} always divides by {count}"
             yield Fault("pool_divide", text, _stage(divisor=np.full_like(counts, count)))
+    if counts.min() == counts.max():
+        text = "{} adds half the divisor and then divides toward zero, as Verilog's / does"
+        cast = replace(stage.cast, rounding=Rounding.TOWARD_ZERO)
+        yield Fault(
+            "rounding", text, _stage(subtract=-(int(counts.max()) // 2), cast=cast), graded=False
+        )
     if counts.min() == area and area & area - 1 and stage.multiplier.size == 1:
         for bits in range(area.bit_length(), 17):
             for factor in ((1 << bits) // area, (1 << bits) // area + 1):

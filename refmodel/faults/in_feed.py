@@ -43,6 +43,10 @@ def dropped_taps(subject: Subject) -> Iterator[Fault]:
         yield fault(
             f"input {c}" if subject.op == "dense" else f"input channel {c}", c, graded=graded
         )
+    tails = {count for tile in (2, 4, 8, 16, 32, 64) for count in (tile, channels % tile)}
+    for count in sorted(count for count in tails if 1 < count < channels - 1):
+        name = f"its last {count} input{'s' if subject.op == 'dense' else ' channels'}"
+        yield fault(name, slice(-count, None), graded=False)
     if channels > 2 and subject.op == "conv":
         yield fault("every input channel but the last", slice(-1))
         yield fault("every input channel but the first", slice(1, None))
@@ -88,11 +92,16 @@ def paddings(subject: Subject) -> Iterator[Fault]:
     )
     is_max = not is_conv and fields.mode == "max"
     ours = "a value that never wins" if is_max else ours
-    for value in dict.fromkeys((0, source.zero_point)):
+    likely, (low, high) = (0, source.zero_point), source.type.range
+    for value in dict.fromkeys((*likely, low, high, max(-1, low))):
         if is_edge or value != feed.pad:
             text = f"{{}} pads with {value}, not {ours}"
             yield Fault(
-                "padding", text, _feed(pad=value, address=inside), (f"pad_value={value}",) * is_conv
+                "padding",
+                text,
+                _feed(pad=value, address=inside),
+                (f"pad_value={value}",) * is_conv,
+                value in likely,
             )
     if not is_edge:
         yield Fault(
@@ -106,6 +115,11 @@ def paddings(subject: Subject) -> Iterator[Fault]:
     def circular(row: Array, column: Array) -> Array:
         return inside(row % rows, column % columns)
 
+    def mirrored(row: Array, column: Array) -> Array:
+        return inside(
+            rows - 1 - abs(rows - 1 - abs(row)), columns - 1 - abs(columns - 1 - abs(column))
+        )
+
     def runs_on(row: Array, column: Array) -> Array:
         place = row * columns + column
         return np.where((place >= 0) & (place < rows * columns), place, PADDING)
@@ -115,6 +129,9 @@ def paddings(subject: Subject) -> Iterator[Fault]:
 
     yield Fault(
         "padding", "{} reads the opposite edge in place of padding", _feed(address=circular)
+    )
+    yield Fault(
+        "padding", "{} mirrors the map in place of padding", _feed(address=mirrored), graded=False
     )
     if reaches_out[1] and rows > 1:
         text = "{} reads the neighbouring row in place of the padding at the sides"
@@ -202,12 +219,14 @@ def _rolled(step: int, x: Array) -> Array:
     return np.roll(x.reshape(len(x), -1), -step, axis=1).reshape(x.shape)
 
 
+def _first_channel(x: Array) -> Array:
+    return np.broadcast_to(x[:, :1], x.shape)
+
+
 def channels(subject: Subject) -> Iterator[Fault]:
     if subject.op == "pool" and subject.layer.source.shape[0] > 1:
         text = "{} pools input channel 0 for every output channel"
-        yield Fault(
-            "pool_channel", text, _feed(rearrange=lambda x: np.broadcast_to(x[:, :1], x.shape))
-        )
+        yield Fault("pool_channel", text, _feed(rearrange=_first_channel))
         for step, word in ((1, "next"), (-1, "previous")):
             roll = partial(np.roll, shift=-step, axis=1)
             yield Fault(
@@ -216,6 +235,9 @@ def channels(subject: Subject) -> Iterator[Fault]:
                 _feed(rearrange=roll),
                 graded=False,
             )
+    if subject.op == "conv" and subject.layer.source.shape[0] > 1:
+        text = "{} reads input channel 0 for every channel"
+        yield Fault("address", text, _feed(rearrange=_first_channel), graded=False)
     for kind, words, read in misreadings(subject.files.get("input")):
         reason = "each window still has the same values" if _keeps_windows(subject, read) else None
         yield Fault(kind, f"{{}} reads its input {words}", _feed(rearrange=read), equivalent=reason)

@@ -3,13 +3,14 @@
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
+from itertools import product
 from typing import Any
 
 import numpy as np
 
 from refmodel.engine import cast
 from refmodel.faults.arrangement import misreadings
-from refmodel.faults.datapath import Datapath
+from refmodel.faults.datapath import Datapath, with_bit
 from refmodel.faults.fault import Fault, Subject
 from refmodel.faults.in_sum import changed_op
 from refmodel.fixed import Array, NumberType, Rounding, Scaling
@@ -26,11 +27,19 @@ def _misread_types(type: NumberType) -> Iterator[tuple[str, str, NumberType]]:
         yield "operand_width", f"through {bits} bits, not {type.bits}", replace(type, bits=bits)
 
 
+def _stuck(type: NumberType) -> Iterator[tuple[str, Callable[[Array], Array]]]:
+    for bit, value in product(range(type.bits), (0, 1)):
+        yield f"bit {bit} of {{}} is stuck at {value}", partial(with_bit, type, bit, value)
+
+
 def inputs(subject: Subject) -> Iterator[Fault]:
     op, source = subject.model.core.op, subject.layer.source
     for kind, words, type in _misread_types(source.type):
         if kind == "operand_width" or not (isinstance(op, Permute) or subject.op == "lookup"):
             yield Fault(kind, f"{{}} reads its input {words}", partial(_reading, type))
+    for words, change in _stuck(source.type) if subject.layer.inputs[0] == "input" else ():
+        edit = partial(Datapath.with_feed, rearrange=change)
+        yield Fault("stuck_bit", words.format("{}'s input"), edit, graded=False)
     if isinstance(op, WindowMac) and op.source.zero_point:
         text = f"{{}} does not subtract the input zero point, {source.zero_point}"
         yield Fault("zero_point", text, changed_op(source=replace(op.source, zero_point=0)))
@@ -65,6 +74,14 @@ def weights(subject: Subject) -> Iterator[Fault]:
 
     for kind, words, type in _misread_types(tensors["weights"].type):
         yield fault(kind, f"{{}} reads its weights {words}", partial(cast.wrap, type=type))
+    for step, word in ((1, "before"), (-1, "after")) if np.prod(shape) > 1 else ():
+        text = f"{{}} reads each weight from the address {word} the right one"
+        yield fault("address", text, partial(np.roll, shift=step))
+    text = "{} uses its first filter for all"
+    guesses = [fault("address", text, lambda w: w[:1].repeat(len(w), axis=0))]
+    for words, change in _stuck(tensors["weights"].type):
+        guesses.append(fault("stuck_bit", words.format("{}'s weights"), change))
+    yield from (replace(guess, graded=False) for guess in guesses)
     if zero.any():
         text = "{} does not subtract the weights' zero point"
         yield fault("zero_point", text, lambda w: w + zero, "weights.zero_point=0")
@@ -102,8 +119,14 @@ def addends(subject: Subject) -> Iterator[Fault]:
         yield Fault("tap_dropped", f"{{}} leaves out {name}", edit)
         unaligned = term.cast.type.fraction - op.fraction
         for error in dict.fromkeys((unaligned or 1, 1, -1)):
-            text = f"{{}} lines {name} up {abs(error)} too far {'left' if error > 0 else 'right'}"
-            type = replace(term.cast.type, bits=term.cast.type.bits + 2, signed=True)
+            side, bits = "left" if error > 0 else "right", f"bit{'s' * (abs(error) > 1)}"
+            text = f"{{}} lines {name} up {abs(error)} {bits} too far {side}"
+            type = replace(
+                term.cast.type,
+                bits=term.cast.type.bits + 2 + abs(error),
+                signed=True,
+                fraction=term.cast.type.fraction + max(-error, 0),
+            )
             edit = partial(
                 _term,
                 n,

@@ -1,4 +1,4 @@
-"""Faults in how products are added up: the accumulator, the product, the bias, the order."""
+"""Faults in what is added up, and how: casts, products, the bias and the order."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -6,15 +6,18 @@ from functools import partial
 from itertools import permutations
 from typing import Any
 
-from refmodel.engine.cast import move_point
-from refmodel.faults.carry import Carry
+import numpy as np
+
+from refmodel.engine.cast import move_point, wrap
 from refmodel.faults.datapath import Datapath
 from refmodel.faults.fault import Fault, Subject
 from refmodel.faults.in_back import OVERFLOW_VERBS, ROUNDINGS, Edit, other_overflows
-from refmodel.fixed import Cast, NumberType, Overflow, Rounding
+from refmodel.fixed import Cast, NumberType, Overflow, Range, Rounding
 from refmodel.order import OUTPUT_AXES, TAP_AXES, Order, Term
-from refmodel.primitives import Bias, WindowMac, WindowMax, per_channel
+from refmodel.primitives import Bias, WindowMac, per_channel
 from refmodel.ranges import MacBounds
+
+_PRODUCT_ROUNDINGS = (Rounding.FLOOR, Rounding.HALF_UP, Rounding.TOWARD_ZERO)
 
 
 def changed_op(**changes: Any) -> Edit:
@@ -25,13 +28,9 @@ def _changed_cast(key: str, **changes: Any) -> Edit:
     return lambda path: path.with_op(**{key: replace(getattr(path.mac, key), **changes)})
 
 
-def _mac(subject: Subject) -> WindowMac | None:
-    return subject.model.mac if subject.layer.mac else None
-
-
 def cast_modes(subject: Subject) -> Iterator[Fault]:
     """Other modes in the casts that the model has for its products and its accumulator."""
-    op = _mac(subject)
+    op = subject.mac
     if op is None:
         return
     drops = {"accumulator": op.rounds_steps, "product": op.term_fraction < op.product_fraction}
@@ -64,87 +63,8 @@ def cast_modes(subject: Subject) -> Iterator[Fault]:
         )
 
 
-def accumulator_widths(subject: Subject) -> Iterator[Fault]:
-    op = _mac(subject)
-    if op is None:
-        return
-    bounds, rule = MacBounds(op), op.accumulator
-    is_signed = rule.type.signed if rule else bounds.partial.range.low < 0
-    # Unless a rounding sees the sign, wrapping at each step is wrapping once, which is cheaper.
-    is_plain = not bounds.overflows and not (rule and op.rounds_steps and rule.rounding.sees_sign)
-    for signed in dict.fromkeys((is_signed, True)):
-        needed = max(bounds.safe_bits - (not signed), 1)
-        widths = [*range(needed - 1, 1, -1), *range(needed, max(needed + 9, 33)), 40, 48, 64]
-        for bits in dict.fromkeys(widths):
-            type = NumberType(signed, bits, op.fraction)
-            if rule and rule.type == type:
-                continue
-            is_enough = bits >= needed and not bounds.overflows
-            need = (
-                f"the model's has {rule.type.bits}"
-                if rule and bounds.overflows
-                else f"it needs {needed}"
-            )
-            name = "accumulator" if signed else "unsigned accumulator"
-            for overflow in (Overflow.WRAP, Overflow.SATURATE)[: 1 if bits > needed else 2]:
-                wraps_once = overflow is Overflow.WRAP and is_plain
-                keeps_point = signed and not (rule and op.fraction != op.exact_fraction)
-                yield Fault(
-                    "accumulator_width",
-                    f"{{}}'s {name} {OVERFLOW_VERBS[overflow]} at {bits} bits; {need}",
-                    partial(_wrapped_sum if wraps_once else _narrowed, type, overflow),
-                    (
-                        f"accumulator.bits={bits}" if keeps_point else f"accumulator.type={type}",
-                        f"accumulator.overflow={overflow}",
-                    ),
-                    graded=bits <= needed,
-                    harmless=is_enough,
-                )
-
-
-def _wrapped_sum(type: NumberType, _: Overflow, path: Datapath) -> Datapath:
-    return path.with_back(sum_type=type)
-
-
-def _narrowed(type: NumberType, overflow: Overflow, path: Datapath) -> Datapath:
-    op = path.mac
-    rounding = op.accumulator.rounding if op.accumulator else Rounding.HALF_UP
-    return path.with_op(accumulator=Cast(replace(type, fraction=op.fraction), rounding, overflow))
-
-
-def uncleared(subject: Subject) -> Iterator[Fault]:
-    op, nest = subject.model.core.op, subject.layer.nest
-    if nest is None or not isinstance(op, WindowMac | WindowMax):
-        return
-    order = nest.trimmed().only(OUTPUT_AXES)
-    loops = [n for n, extent in enumerate(order.extents) if extent > 1]
-    scopes = [("is never cleared", Carry(order, None))]
-    if loops:
-        scopes.append(("is cleared only when a case starts", Carry(order, 0)))
-        scopes.append(("keeps each output's value from the case before", Carry(order, None, True)))
-    scopes += [
-        (f"is cleared only when {order.terms[n]} steps", Carry(order, n + 1)) for n in loops[:-1]
-    ]
-    name = "running maximum" if isinstance(op, WindowMax) else "accumulator"
-    for scope, carry in scopes:
-        text = f"{{}}'s {name} {scope}"
-        yield Fault("accumulator_not_cleared", text, partial(_carrying, carry))
-        if isinstance(op, WindowMac) and op.bias:
-            edit = partial(_carrying, replace(carry, bias_again=False))
-            yield Fault(
-                "accumulator_not_cleared",
-                f"{text}, and the bias stays outside it",
-                edit,
-                graded=False,
-            )
-
-
-def _carrying(carry: Carry, path: Datapath) -> Datapath:
-    return path.with_core(carry=carry)
-
-
 def products(subject: Subject) -> Iterator[Fault]:
-    op = _mac(subject)
+    op = subject.mac
     if op is None:
         return
     exact, stage = MacBounds(op).products.range, subject.model.stage
@@ -169,13 +89,13 @@ def products(subject: Subject) -> Iterator[Fault]:
     most = min(max(usual, op.weight_fraction, 1), exact.signed_bits - 1)
     for dropped in dict.fromkeys((*[usual] * (0 < usual <= most), *range(1, most + 1))):
         type = NumberType(True, exact.signed_bits - dropped + 1, op.product_fraction - dropped)
-        for mode in ROUNDINGS[: 5 if dropped == usual else 2]:
+        for mode in ROUNDINGS[:5] if dropped == usual else _PRODUCT_ROUNDINGS:
             yield Fault(
                 "product_rounding",
                 f"{{}} drops {dropped} bit{'s' * (dropped > 1)} of each product, with {mode}",
                 changed_op(product=Cast(type, mode)),
                 _keeping(op, f"product.type={type}", f"product.rounding={mode}"),
-                graded=dropped >= usual or not is_coarse,
+                graded=dropped == usual or (mode.is_blind and (dropped > usual or not is_coarse)),
             )
     needed = NumberType.holding(exact, op.product_fraction)
     for bits in range(needed.bits - 1, max(needed.bits // 2 - 2, 1), -1):
@@ -189,13 +109,25 @@ def products(subject: Subject) -> Iterator[Fault]:
         )
 
 
+def unsigned_products(subject: Subject) -> Iterator[Fault]:
+    op = subject.mac
+    if op is None or op.product or subject.op == "pool":
+        return
+    full = op.source.type.bits + subject.layer.tensors["weights"].type.bits
+    for bits in (full, full + 1):
+        cast = Cast(NumberType(False, bits, op.product_fraction), overflow=Overflow.WRAP)
+        text = f"{{}} extends each {bits}-bit product with zeros"
+        settings = (f"product.type={cast.type}", "product.overflow=wrap")
+        yield Fault("signedness", text, changed_op(product=cast), settings, graded=False)
+
+
 def _keeping(op: WindowMac, *settings: str) -> tuple[str, ...]:
     """An accumulator given in `bits` would move its point with the products or the bias."""
     return (*settings, f"accumulator.type={op.accumulator.type}") if op.accumulator else settings
 
 
 def biases(subject: Subject) -> Iterator[Fault]:
-    op, tensor = _mac(subject), subject.layer.tensors.get("bias")
+    op, tensor = subject.mac, subject.layer.tensors.get("bias")
     if op is None or tensor is None:
         return
     bias = Bias(per_channel(tensor.values.tolist()), tensor.type.fraction)
@@ -245,6 +177,28 @@ def biases(subject: Subject) -> Iterator[Fault]:
             yield Fault("bias_alignment", f"{text}, and loses its low bits", edit, graded=False)
 
 
+def misread_biases(subject: Subject) -> Iterator[Fault]:
+    tensor = subject.layer.tensors.get("bias")
+    if tensor is None:
+        return
+    values, type = tensor.values, tensor.type
+    unsigned = wrap(values, replace(type, signed=False))
+    misread = [
+        ("signedness", "extends its bias with zeros", unsigned),
+        ("address", "uses the first filter's bias for all", values[:1].repeat(len(values))),
+        ("address", "uses the bias of the filter before", np.roll(values, 1)),
+        ("address", "uses the bias of the filter after", np.roll(values, -1)),
+    ]
+    for bits in range(min(type.bits, Range.of(values).signed_bits) - 1, 3, -1)[:16]:
+        cut = wrap(values, replace(type, bits=bits))
+        misread.append(("operand_width", f"reads its bias through {bits} bits", cut))
+    for kind, words, wrong in misread:
+        edit = partial(
+            _biased, Bias(per_channel(wrong), type.fraction), subject.layer.fields.bias.at
+        )
+        yield Fault(kind, f"{{}} {words}", edit, graded=False)
+
+
 def _biased(bias: Bias, at: str, path: Datapath) -> Datapath:
     """Put this bias in place of the datapath's own."""
     own, cast = path.mac.bias, path.stage.cast
@@ -258,7 +212,7 @@ def _biased(bias: Bias, at: str, path: Datapath) -> Datapath:
 
 
 def loop_orders(subject: Subject) -> Iterator[Fault]:
-    op, nest = _mac(subject), subject.layer.nest
+    op, nest = subject.mac, subject.layer.nest
     if op is None or nest is None:
         return
     outputs, seen = nest.only(OUTPUT_AXES), {(op.steps.shape, op.steps.tobytes())}
@@ -294,4 +248,4 @@ def loop_orders(subject: Subject) -> Iterator[Fault]:
         )
 
 
-FAMILIES = (cast_modes, accumulator_widths, uncleared, products, biases, loop_orders)
+FAMILIES = (cast_modes, products, unsigned_products, biases, misread_biases, loop_orders)

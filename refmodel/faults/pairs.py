@@ -55,12 +55,16 @@ def chosen(
     fronts.sort(
         key=lambda f: (
             nearest.get(f, _NEAREST),
-            f.fault.kind not in _DRASTIC,
+            f.fault.kind not in _DRASTIC or not f.fault.graded,
             f.fault.kind == "tap_dropped" or not f.fault.graded,
         )
     )
-    free = [f for f in fronts if not f.datapath.core.carry and not f.fault.harmless]
-    drastic = [f for f in free if f.fault.kind in _DRASTIC]
+    free = [
+        f
+        for f in fronts
+        if not (f.datapath.core.carry or f.datapath.core.partials or f.fault.harmless)
+    ]
+    drastic = [f for f in free if f.fault.kind in _DRASTIC and f.fault.graded]
     graded = [f for f in free if f.fault.graded]
     tiers = [
         (0.4, product(fronts, backs)),

@@ -38,6 +38,8 @@ class Prover:
         faulty = planted.datapath
         if planted.fault.equivalent:
             return Verdict(planted.fault.equivalent)
+        if faulty.core.partials or faulty.back.addend:
+            return Verdict()  # only diagnosis has these, and no rule here knows of them
         if faulty.core.carry or not faulty.feed.reads_as(self._model.feed):
             return Verdict(self._constant_reason(faulty))
         reasons = []

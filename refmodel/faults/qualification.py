@@ -111,7 +111,9 @@ class _Grading:
             if move in self._moves_caught:
                 caught.append(move.record(name))
             else:
-                missed.append(move.record(name) | {"reason": "the values that it swaps are equal"})
+                missed.append(
+                    move.record(name) | {"reason": "the values that it moves are all equal"}
+                )
         equivalent = [f.record() | {"reason": reason} for f, reason in self._reasons.items()]
         points = [point for counts in coverage for point in counts.points()]
         return Qualification(self._observed, caught, missed, equivalent, points)
@@ -178,7 +180,7 @@ class _Grading:
     def _why_missed(self, fault: Planted) -> str:
         if layer := self._hidden_by.get(fault):
             return f"it changes {fault.layer}'s output, but {layer} hides that"
-        return f"no case makes it change {fault.layer}'s output"
+        return f"no case makes it change {fault.layer}'s output, and no proof says that none can"
 
 
 def _moves(storage: Storage) -> Iterator[Arrangement]:

@@ -74,7 +74,7 @@ class BackPair:
             return found
         if self._jobs:
             return Verdict(
-                f"every sum that can occur ({self._bounds[0].range}) gives the same output"
+                f"every value before rounding ({self._bounds[0].range}) gives the same output"
             )
         lost = ", or is lost in an output that never changes" * self._are_constant
         return Verdict(f"each sum is unchanged, as far as the output can show{lost}")

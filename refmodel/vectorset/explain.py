@@ -21,6 +21,8 @@ class Operand:
     file: str | None = None
     word: int | None = None
     lane: int | None = None
+    zero_point: int = 0
+    """Taken off before the value is used."""
 
 
 @dataclass(frozen=True)
@@ -69,14 +71,20 @@ def explain(
     case, index = at[0] - first, at[1:]
     maps = {input_name(n): tensor_name(network, name) for n, name in enumerate(chosen.inputs)}
 
+    zeros = {}
+    if "weights" in chosen.tensors:  # elsewhere the steps themselves show the subtraction
+        of_weights = chosen.fields.weights.zero_point
+        zeros = {"input": chosen.source.zero_point, "weights": of_weights[at[1] % len(of_weights)]}
+
     def operand(read: Read) -> Operand:
         tensor = maps.get(read.tensor, f"{chosen.name}.{read.tensor}")
+        zero = zeros.get(read.tensor, 0)
         if read.at is None:
-            return Operand(tensor, read.value)
+            return Operand(tensor, read.value, zero_point=zero)
         storage = opened.storage(tensor)
         word, lane = storage.address(*read.at)
         word += case * storage.depth * (read.tensor in (*maps, "output"))
-        return Operand(tensor, read.value, read.at, opened.files[tensor], word, lane)
+        return Operand(tensor, read.value, read.at, opened.files[tensor], word, lane, zero)
 
     inputs = [opened.case(name, case) for name in chosen.inputs]
     steps: list[Step] = list(chosen.steps(inputs, *index))
