@@ -14,6 +14,7 @@ from pathlib import Path
 
 from refmodel.errors import InputError
 
+MANIFEST = "manifest.json"  # the record of a vector set
 STAGING = ".refmodel-staging"
 
 
@@ -23,10 +24,13 @@ def sha256(path: Path) -> str:
 
 
 @contextmanager
-def staged(folder: Path, names: Collection[str], record: str, force: bool) -> Iterator[Path]:
+def staged(
+    folder: Path, names: Collection[str], record: str, force: bool, sources: Collection[Path] = ()
+) -> Iterator[Path]:
     """Gives a folder in which to write `names` and `record`, and then moves them into `folder`.
 
-    The record must hold {"files": {name: {"sha256": ...}}}.
+    The record must hold {"files": {name: {"sha256": ...}}}. `sources` are files that the group is
+    made from, which only `force` may change.
     """
     from filelock import FileLock, Timeout
 
@@ -51,8 +55,16 @@ def staged(folder: Path, names: Collection[str], record: str, force: bool) -> It
         new.mkdir()
         yield new
         owner.require_room(names, force)
-        plan = {"record": record, "remove": [name for name in owner.files() if name not in names]}
-        (new / _PLAN).write_text(json.dumps(plan))
+        stale = [name for name in owner.files() if name not in names]
+        for path in () if force else sources:
+            is_here = path.resolve().parent == folder.resolve()
+            is_new = is_here and path.name in names and sha256(new / path.name) != sha256(path)
+            if is_new or (is_here and path.name in stale):
+                raise InputError(
+                    f"{path} is read by this run, and would be changed or removed; "
+                    "use another --out, or --force"
+                )
+        (new / _PLAN).write_text(json.dumps({"record": record, "remove": stale}))
         new.rename(ready)
         _move_in(ready, folder)
     finally:
@@ -93,6 +105,9 @@ class _Owner:
         except (OSError, ValueError, LookupError, TypeError, AttributeError):
             self._hashes = {}
 
+    def lists(self, name: str) -> bool:
+        return name in self._hashes
+
     def files(self) -> list[str]:
         return [path.name for path in self._folder.iterdir() if self._is_ours(path)]
 
@@ -112,7 +127,7 @@ class _Owner:
             is_our_record = name == self._record and self._hashes
             if force or not os.path.lexists(path) or is_our_record or self._is_ours(path):
                 continue
-            why = "has been edited" if name in self._hashes else "was not written by refmodel"
+            why = "has been edited" if name in self._hashes else "was not written by this command"
             raise InputError(
                 f"{path} {why}; move it, use another --out, or replace it with --force"
             )
@@ -145,7 +160,7 @@ def write_file(path: Path, data: bytes, mark: bytes, force: bool) -> None:
     if path.exists() and not force:
         with path.open("rb") as stream:
             start = stream.read(1024)
-        if start and mark not in start:
+        if (start and mark not in start) or _Owner(path.parent, MANIFEST).lists(path.name):
             raise InputError(f"{path} was not written by this command; replace it with --force")
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.{os.getpid()}.part")

@@ -85,7 +85,7 @@ def test_loop_layout_is_the_order_in_which_outputs_finish(cli):
 def test_every_format_holds_the_same_values_and_verifies(cli, format):
     common = "gen-vectors --net lenet5-tanh --layer pool2:tanh3 --cases 2 --stimulus random"
     cli(f"{common} --out plain --format npy")
-    cli(f"{common} --out other --format {format} --layout hwc --lanes 3")
+    cli(f"{common} --out other --format {format} --layout hwc --lanes 7")
     cli("verify other")
     for name in ("pool2", "fc1", "tanh3"):
         assert np.array_equal(
@@ -138,6 +138,9 @@ def test_a_layer_with_two_inputs(cli):
         words("added/input.hex", 8).reshape(-1, 2, 3, 3) + vectors.read("input2"),
     )
     cli("verify added")
+    cli("gen-vectors --net added --input added/input.hex --input added/input2.hex --out again")
+    assert np.array_equal(refmodel.VectorSet("again").read("layer1"), vectors.read("layer1"))
+    assert "for each" in cli("gen-vectors --net added --input added/input.hex", status=2).stderr
 
 
 @settings(max_examples=settings.default.max_examples // 2)
@@ -232,6 +235,28 @@ def test_verify_fails_on_a_wrong_value_even_with_a_right_hash(cli, name):
     described["files"][name]["sha256"] = hashlib.sha256("".join(lines).encode()).hexdigest()
     Path("set/manifest.json").write_text(json.dumps(described))
     assert not json.loads(cli("verify set --json", status=1).stdout)["good"]
+
+
+def test_verify_fails_on_a_wrong_depth(cli):
+    cli("gen-vectors --net prewitt --out set")
+    described = manifest("set")
+    described["files"]["input.hex"]["depth"] -= 1
+    Path("set/manifest.json").write_text(json.dumps(described))
+    assert "wrong width or depth" in cli("verify set", status=1).stderr
+
+
+def test_a_64_bit_bias_survives_the_real_format(cli):
+    cli(
+        "gen-vectors --net prewitt --format real --out set "
+        "--set conv1.bias.type=s62f3 --set conv1.output=none"
+    )
+    assert refmodel.verify("set").cases == 8
+
+
+def test_the_seed_means_the_same_from_python(cli):
+    cli("gen-vectors --net lenet5-tanh --layer fc3 --seed 5 --out typed")
+    refmodel.gen_vectors(refmodel.load("lenet5-tanh"), "called", layer="fc3", seed=np.int64(5))
+    assert manifest("typed") == manifest("called")
 
 
 def test_what_is_not_a_set_of_this_version_is_refused(cli):

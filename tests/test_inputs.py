@@ -168,3 +168,19 @@ def test_options_for_memory_files_are_used_or_refused(cli):
     Path("a.idx").write_bytes(idx(X[:, 0]))
     assert "has no words" in cli("gen-vectors --input a.idx --input-skip 1", status=2).stderr
     assert "no --input" in cli("gen-vectors --input-lanes 2", status=2).stderr
+
+
+def test_a_file_of_another_set_is_read_as_its_manifest_says(cli):
+    cli("gen-vectors --layer conv2 --layout hwc --lanes 2 --lane-order high --cases 2 --out other")
+    found = inputs(cli, "other/input.hex", "--layer", "conv2", net="lenet5")
+    assert np.array_equal(found, refmodel.VectorSet("other").read("input"))
+    assert "by its manifest" in cli("gen-vectors --input other/input.hex", status=2).stderr
+
+
+def test_transparency_is_not_dropped_without_a_word(cli):
+    picture = Image.fromarray(X[0, 0]).convert("RGBA")
+    picture.save("opaque.png")
+    assert np.array_equal(inputs(cli, "opaque.png"), X[:1])
+    picture.putalpha(0)
+    picture.save("clear.png")
+    assert "transparent" in cli("gen-vectors --input clear.png", status=2).stderr

@@ -85,7 +85,7 @@ def test_tensors_from_files(load, tmp_path):
         ("kernel = 2", "kernel = 5", "spans 5 rows, but the padded input has only 4"),
         ("kernel = 2", "kernel = 2.0", "kernel is 2.0"),
         ("kernel = 2", "kernel = true", "kernel is True"),
-        ("kernel = 2", "kernel = 2\npadding = [1, 1]", r"\[top, left, bottom, right\]"),
+        ("kernel = 2", "kernel = 2\npadding = [1, 1, 1]", r"\[top, left, bottom, right\]"),
         ("kernel = 2", "kernel = 2\ngroups = 2", "must divide both"),
         ("kernel = 2", 'kernel = 2\nunroll = "i"', "not the innermost loops"),
         ("kernel = 2", 'kernel = 2\ninputs = ["conv2"]', "unknown input or earlier layer 'conv2'"),
@@ -155,6 +155,7 @@ def test_star_stands_for_the_layers_that_have_the_key():
         ("conv2.kernel=3", "unknown layer 'conv2'"),
         ("conv1.output.round=floor", "Did you mean 'rounding'"),
         ("conv1.kernel.size=3", "has no keys of its own"),
+        ("*.accumulator.overflow=wrap", "add bits or type"),
         ("*.units=3", "no layer has units"),
     ],
 )
@@ -166,6 +167,20 @@ def test_bad_settings(load, setting, words):
 def test_a_change_of_shape_need_not_suit_the_layers_after_the_chosen_one(cli):
     assert "6x14x14" in cli("gen-vectors --layer conv1 --set conv1.stride=2").stdout
     assert "fc1" in cli("gen-vectors --set conv1.stride=2", status=2).stderr
+
+
+def test_a_mode_set_with_a_star_goes_to_the_accumulators_that_have_a_width():
+    network = refmodel.load("lenet5", ["*.accumulator.overflow=wrap", "conv2.accumulator.bits=16"])
+    assert [str(network[name].mac.accumulator) for name in ("conv1", "conv2")] == [
+        "None",
+        "s16f15 half_up wrap",
+    ]
+
+
+def test_layers_that_are_no_run(cli):
+    assert "write conv1:pool1" in cli("show --layer pool1:conv1", status=2).stderr
+    assert "such as conv1:pool1" in cli("show --layer conv1,pool1", status=2).stderr
+    assert "give it once" in cli("show --layer conv1 --layer pool1", status=2).stderr
 
 
 def test_random_weights_follow_the_seed():

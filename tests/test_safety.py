@@ -49,7 +49,7 @@ def test_regenerating_replaces_only_the_set_s_own_files(cli):
 
     cli(SMALL, "--format", "dec")  # needs none of the old names
     assert {name for name in contents() if name.endswith(".hex")} == {"my_dump.hex", "input.hex"}
-    assert "input.hex was not written by refmodel" in cli(SMALL, status=2).stderr
+    assert "input.hex was not written by this command" in cli(SMALL, status=2).stderr
     cli(SMALL, "--force")
     cli("verify set")
     assert contents()["my_dump.hex"] == b"mine"
@@ -62,6 +62,24 @@ def test_a_user_s_file_with_one_of_our_names_is_in_the_way(cli, name):
     Path("set", name).write_text("{}")
     assert "--force" in cli(SMALL, status=2).stderr
     assert contents() == {name: b"{}"}
+
+
+def test_a_run_does_not_change_the_files_that_it_reads(cli):
+    cli(SMALL)
+    before = contents()
+    for options in (
+        "--input set/input.hex --cases 1",
+        "--set conv1.weights.file=set/conv1.weights.hex --weight-layout hwio",
+        "--set conv1.weights.file=set/conv1.weights.hex --format dec",
+    ):
+        assert (
+            "is read by this run"
+            in cli(f"gen-vectors --net prewitt --out set {options}", status=2).stderr
+        )
+    assert "--force" in cli("export-onnx --out set/model.onnx", status=2).stderr
+    assert contents() == before
+    cli("gen-vectors --net set --input set/input.hex --weight-layout hwio --out set")
+    cli("verify set")
 
 
 def test_a_link_is_replaced_and_not_followed(cli):

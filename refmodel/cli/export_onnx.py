@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 @click.command("export-onnx", epilog="Example: refmodel export-onnx --out lenet5.onnx")
 @options.network
-@click.option("--layer", metavar="NAME|FIRST:LAST", help="One layer, or a run. Default: all.")
+@options.layers("One layer, or a fused run FIRST:LAST. Default: all.")
 @click.option("--out", type=options.PATH, metavar="FILE", required=True, help="The .onnx file.")
 @options.force
 def command(network: "Network", layer: str | None, out: Path, force: bool) -> None:

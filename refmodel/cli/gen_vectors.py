@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 @click.command("gen-vectors", epilog="Example: refmodel gen-vectors --layer conv1 --lanes 4")
 @options.network
-@click.option("--layer", metavar="NAME|FIRST:LAST", help="One layer, or a fused run. Default: all.")
+@options.layers("One layer, or a fused run FIRST:LAST. Default: all.")
 @click.option("--out", type=PATH, metavar="DIR", help="Default: vectors/<net>-<layer>.")
 @click.option("--cases", type=POSITIVE, help="Default: up to 32 for mixed; all of --input.")
 @click.option("--first-case", type=NATURAL, default=0, help="For shards that join up.")
@@ -62,7 +62,8 @@ def command(
 
 
 def _print_summary(vectors: "VectorSet") -> None:
-    from refmodel.vectorset.manifest import MANIFEST, Stored
+    from refmodel.folder import MANIFEST
+    from refmodel.vectorset.manifest import Stored
 
     manifest, folder = vectors.manifest, output.quoted(vectors.folder)
     cases = output.counted(manifest.cases, "case")

@@ -28,6 +28,17 @@ def lower_case(ctx: click.Context, option: click.Parameter, value: str | None) -
     return value and value.lower()
 
 
+def layers(help: str) -> Decorator:
+    """--layer. Given twice, it would otherwise drop the first without a word."""
+
+    def once(ctx: click.Context, option: click.Parameter, given: tuple[str, ...]) -> str | None:
+        if len(given) > 1:
+            raise click.BadParameter("give it once; a run of layers is written FIRST:LAST")
+        return given[0] if given else None
+
+    return click.option("--layer", metavar="LAYER", multiple=True, callback=once, help=help)
+
+
 def together(*decorators: Decorator) -> Decorator:
     def decorate(command: Command) -> Command:
         for decorator in reversed(decorators):
@@ -59,8 +70,7 @@ def network(command: Command) -> Command:
     def load_first(net: str, settings: tuple[str, ...], seed: int, **others: Any) -> None:
         from refmodel.network import load
 
-        last = (others.get("layer") or "").rpartition(":")[2].strip()
-        command(network=load(net, settings, seed, last), **others)
+        command(network=load(net, settings, seed, others.get("layer")), **others)
 
     return load_first
 
@@ -112,7 +122,7 @@ def take_input_options(given: dict[str, Any]) -> "InputOptions":
 
 
 dump_reading = together(
-    click.option("--layer", help="The layer that the dump is of. Default: the set's last."),
+    layers("The layer that the dump is of. Default: the set's last."),
     click.option(
         "--format",
         callback=lower_case,

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
 
 @click.command("show", epilog="Example: refmodel show --set conv1.accumulator.bits=16")
 @options.network
-@click.option("--layer", metavar="NAME|FIRST:LAST", help="One layer, or a run. Default: all.")
+@options.layers("One layer, or a fused run FIRST:LAST. Default: all.")
 @options.as_json
 def command(network: "Network", layer: str | None, as_json: bool) -> None:
     """Print a network as resolved, with safe accumulator widths."""

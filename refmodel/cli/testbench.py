@@ -17,7 +17,7 @@ from refmodel.cli import options, output
     help="The testbench's language.",
 )
 @click.option("--out", type=options.PATH, required=True, metavar="DIR", help="Where to write it.")
-@click.option("--layer", help="One layer of the set, or a run such as conv1:pool1. Default: all.")
+@options.layers("One layer, or a fused run FIRST:LAST. Default: all.")
 @options.force
 def command(vectors: Path, lang: str, out: Path, layer: str | None, force: bool) -> None:
     """Write a self-checking testbench, an example design and a Makefile."""

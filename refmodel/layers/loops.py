@@ -25,10 +25,9 @@ class AccumulatorFields(CastFields):
 
     bits: Annotated[StrictInt, Field(ge=1, le=limits.SUM_BITS)] | None = None
 
-    def resolve(self, exact_fraction: int) -> Cast | None:
-        """None if neither `bits` nor `type` limits the sum."""
+    def resolve(self, exact_fraction: int) -> Cast:
         if self.bits is None and self.type is None:
-            return None
+            raise InputError("accumulator has no width, so its modes do nothing; add bits or type")
         return self.cast(NumberType(True, self.bits or 1, exact_fraction))
 
 

@@ -99,9 +99,10 @@ def _one_or_many(count: int) -> BeforeValidator:
 def _padding(value: object) -> object:
     named = {"same": "same", "valid": (0, 0, 0, 0)}.get(str(value).lower())
     sides = tuple(value) if isinstance(value, list | tuple) else (value,) * 4
+    sides = sides * 2 if len(sides) == 2 else sides
     if not named and (len(sides) != 4 or any(type(side) is not int or side < 0 for side in sides)):
         raise InputError(
-            f'{reprlib.repr(value)} should be a number from 0, [top, left, bottom, right] or "same"'
+            f'{reprlib.repr(value)} is not a number, [h, w], [top, left, bottom, right] or "same"'
         )
     return named or sides
 

@@ -13,12 +13,13 @@ from pydantic import Field, StrictInt
 from refmodel import exact, limits, memory, seeded
 from refmodel.engine import cast
 from refmodel.errors import InputError
-from refmodel.fixed import Array, NumberType, Range, Rounding
+from refmodel.fixed import SIGNIFICANT_BITS, Array, NumberType, Range, Rounding, Scaling
 from refmodel.layers.schema import AnyCase, Count, Fields, RealEnds, RoundingName, TypeName
 from refmodel.order import Order
 from refmodel.primitives import QUARTERS
 from refmodel.ranges import carrier
 
+TENSOR_KEYS = ("weights", "bias", "table")
 SOURCES = ("raw", "values", "random", "file")
 FILE_KEYS = ("format", "layout", "lanes", "lane_order", "skip")
 
@@ -152,8 +153,10 @@ class TensorFields(Fields):
                 f"the name {path.name} does not tell its format; add format: {choices}"
             )
         storage = memory.Storage(type, order, format, self.lanes or 1, self.lane_order or "low")
-        if format == "real" or (format == "npy" and memory.npy_is_float(path)):
-            reals = memory.read_reals(path, order, self.skip)
+        # Text for a type wider than a float64 is read exactly, and so cannot be rounded.
+        is_rounded = format == "real" and type.bits <= SIGNIFICANT_BITS[Scaling.FLOAT64]
+        if is_rounded or (format == "npy" and memory.npy_is_float(path)):
+            reals = memory.read_reals(path, order, self.skip, storage.lanes)
             return quantise(reals, type.fraction, self.rounding or Rounding.HALF_UP)
         return memory.read_tensor(path, storage, self.skip)
 

@@ -54,12 +54,13 @@ def read_tensor(path: Path, storage: Storage, skip: int | None = None) -> Array:
         return _one_case(_slots(path, storage, _one(storage, skip)), storage, skip)
 
 
-def read_reals(path: Path, order: Order, skip: int | None = None) -> Array:
+def read_reals(path: Path, order: Order, skip: int | None = None, lanes: int = 1) -> Array:
     """One case of float64, unrounded, from a float `.npy` or a `real` text file."""
-    storage = Storage(NumberType(False, 64), order, "real")  # the bit patterns of the floats
+    storage = Storage(NumberType(False, 64), order, "real", lanes)  # the floats' bit patterns
+    words = _one(storage, skip).scaled(lanes)
     read = npy.read_floats if _is_npy(path) else real.read_floats
     with _reading(path):
-        runs = (_unpacked(words, storage) for words in read(path, storage, _one(storage, skip)))
+        runs = (_unpacked(run, storage) for run in read(path, replace(storage, lanes=1), words))
         return _one_case(runs, storage, skip).view(np.float64)
 
 

@@ -13,7 +13,7 @@ import tomli_w
 from refmodel import limits
 from refmodel.errors import InputError, located
 from refmodel.layers.base import Layer
-from refmodel.layers.tensors import FILE_KEYS, SOURCES, Origin
+from refmodel.layers.tensors import FILE_KEYS, SOURCES, TENSOR_KEYS, Origin
 from refmodel.network.graph import Document, Network
 from refmodel.network.settings import applied
 
@@ -29,7 +29,7 @@ def load(
     """A built-in network by name, a network file, or a folder that holds `network.toml`.
 
     `settings` are `--set` values. `seed` draws any weights that the file leaves random. The layers
-    after `until` are left out, so that a change of shape need not suit them.
+    after the layer or run `until` are left out, so that a change of shape need not suit them.
     """
     path = _BUILT_IN_FOLDER / str(net) if net in BUILT_IN else Path(net)
     if path.is_dir():
@@ -39,16 +39,21 @@ def load(
             f"{str(net)!r} is neither a network file nor a built-in network ({', '.join(BUILT_IN)})"
         )
     with located(net if net in BUILT_IN else path):
-        document = applied({"name": path.stem} | _parsed(path), settings)
-        return Network.build(_cut(document, until), Origin(path.parent, seed))
+        document = applied(
+            {"name": path.stem} | _parsed(path),
+            [settings] if isinstance(settings, str) else settings,
+        )
+        return Network.build(_cut(document, until), Origin(path.parent, int(seed)))
 
 
-def _cut(document: Document, last: str | None) -> Document:
-    layers = document.get("layer")
-    for n, table in enumerate(layers if last and isinstance(layers, list) else ()):
-        if isinstance(table, dict) and table.get("name") == last:
-            return document | {"layer": document["layer"][: n + 1]}
-    return document
+def _cut(document: Document, until: str | None) -> Document:
+    layers, wanted = document.get("layer"), [name.strip() for name in (until or "").split(":")]
+    if not isinstance(layers, list):
+        return document
+    names = [table.get("name") if isinstance(table, dict) else None for table in layers]
+    if wanted[-1] not in names or (wanted[0] and wanted[0] not in names):
+        return document
+    return document | {"layer": layers[: max(map(names.index, filter(None, wanted))) + 1]}
 
 
 def _parsed(path: Path) -> Document:
@@ -90,7 +95,7 @@ def save(network: Network, header: str = "") -> dict[str, bytes]:
 
 
 def _tensor_keys(layer: Layer[Any]) -> list[str]:
-    return [key for key in ("weights", "bias", "table") if getattr(layer.fields, key, None)]
+    return [key for key in TENSOR_KEYS if getattr(layer.fields, key, None)]
 
 
 _NEUTRAL = {"multiplier": 1, "shift": 0, "scaling": "once", "zero_point": 0}

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
@@ -25,7 +26,7 @@ from refmodel.layers.schema import (
     TypeName,
     require_stored,
 )
-from refmodel.layers.tensors import Origin, narrowed
+from refmodel.layers.tensors import TENSOR_KEYS, Origin, narrowed
 
 Maps = dict[str, Array]
 """Batches of feature maps, [cases, channel, height, width], by input or layer name."""
@@ -82,8 +83,8 @@ class Network:
         if not names or not isinstance(tables, list) or not tables:
             raise InputError("a network needs an [input] table and at least one [[layer]]")
         title = document.get("name", "network")
-        if not isinstance(title, str) or not title.isprintable() or not title.strip():
-            raise InputError(f"name is {title!r}; write one line of text in quotes")
+        if not isinstance(title, str) or not re.fullmatch(r"[^\x00-\x1f\ud800-\udfff]+", title):
+            raise InputError(f"name is {title!r}; write text in quotes, with no control characters")
 
         inputs, specs = {}, {}
         for name in names:
@@ -134,12 +135,20 @@ class Network:
         return {input_name(n): source for n, source in enumerate(outside)}
 
     def _span(self, layers: str) -> tuple[Layer[Any], ...]:
+        if "," in layers:
+            raise InputError(f"{layers!r} is a list; give one layer, or a run such as conv1:pool1")
         first, colon, last = (word.strip() for word in layers.partition(":"))
         start = self.layers.index(self[first]) if first or not colon else 0
         stop = self.layers.index(self[last]) if last else len(self.layers) - 1 if colon else start
         if stop < start:
             raise InputError(f"{last} comes before {first}; write {last}:{first}")
         return self.layers[start : stop + 1]
+
+    @property
+    def files(self) -> list[Path]:
+        """The files that its tensors come from."""
+        tables = (getattr(layer.fields, key, None) for layer in self.layers for key in TENSOR_KEYS)
+        return [self.origin.folder / table.file for table in tables if table and table.file]
 
     @property
     def batch_cases(self) -> int:

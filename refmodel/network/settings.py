@@ -9,17 +9,29 @@ from typing import Any
 
 from refmodel.errors import InputError, located, unknown_name
 from refmodel.layers.schema import Fields
-from refmodel.layers.tensors import FILE_KEYS, SOURCES
+from refmodel.layers.tensors import FILE_KEYS, SOURCES, TENSOR_KEYS
 from refmodel.network.graph import Document, InputFields, Network, layer_kind
 
-_NEVER_MADE_BY_STAR = ("weights", "bias", "table", "product")
+_NEVER_MADE_BY_STAR = (*TENSOR_KEYS, "product")
 
 
 def applied(document: Document, settings: Iterable[str]) -> Document:
+    settings = list(settings)
     for setting in settings:
         with located(f"--set {setting}"):
             document = _apply(document, setting)
-    return document
+    if not any(setting.strip().startswith("*.accumulator.") for setting in settings):
+        return document
+    # A mode set with `*` is meant only for those accumulators that end up with a width.
+    layers = [_without_idle_accumulator(table) for table in document["layer"]]
+    return document | {"layer": layers} if any("accumulator" in t for t in layers) else document
+
+
+def _without_idle_accumulator(table: Document) -> Document:
+    is_idle = isinstance(table.get("accumulator"), dict) and not {"bits", "type"} & set(
+        table["accumulator"]
+    )
+    return {key: value for key, value in table.items() if not (key == "accumulator" and is_idle)}
 
 
 def changed(network: Network, settings: Iterable[str]) -> Network:
@@ -38,7 +50,7 @@ def _apply(document: Document, setting: str) -> Document:
 
     layers = document.get("layer")
     if not isinstance(layers, list) or not all(isinstance(table, dict) for table in layers):
-        return document  # resolving it will say what is wrong with the file
+        raise InputError("the file needs at least one [[layer]]")
     chosen = [t for t in layers if (_has(t, path) if name == "*" else t.get("name") == name)]
     if not chosen and name == "*":
         raise InputError(f"no layer has {'.'.join(path)}")
@@ -52,8 +64,8 @@ def _value(key: str, text: str) -> Any:
     """A TOML value or, failing that, the text itself. None removes the key."""
     if text.lower() == "none":
         return None
-    if re.fullmatch(r"-?\d+(\s*,\s*-?\d+)+", text):
-        text = f"[{text}]"
+    if re.fullmatch(r"-?\d+(\s*,\s*-?\d+)+|[1-9]\d*x\d+", text):
+        text = f"[{text.replace('x', ',')}]"
     try:
         value = tomllib.loads(f"value = {text.lower() if text.isalpha() else text}")["value"]
     except (ValueError, RecursionError):

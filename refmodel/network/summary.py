@@ -10,6 +10,8 @@ from refmodel.network.graph import Network
 from refmodel.primitives import Rescale, WindowMac
 from refmodel.ranges import MacBounds
 
+_FLAGS = ("flip_kernel", "ceil_mode", "count_padding", "terms", "float_scales")
+
 
 def show(network: Network) -> dict[str, Any]:
     """Shapes, types, rounding, MACs and safe accumulator widths, as plain data."""
@@ -36,6 +38,11 @@ def _layer(layer: Layer[Any]) -> dict[str, Any]:
         "rounding": str(stage.cast.rounding) if stage else None,
         "overflow": str(stage.cast.overflow) if stage else None,
         "scaling": str(stage.scaling) if stage and "multiplier" in layer.tensors else None,
+        "multiplier": stage and stage.multiplier.ravel().tolist(),
+        "shift": stage and stage.shift.ravel().tolist(),
+        "clamp": stage and stage.clamp and list(stage.clamp),
+        "bias_at": written.get("bias", {}).get("at"),
+        "unroll": written.get("unroll"),
         "activation": written.get("activation", "none"),
         "tensors": {
             name: {"type": str(tensor.type), "shape": list(tensor.values.shape)}
@@ -56,6 +63,10 @@ def _geometry(layer: Layer[Any], written: dict[str, Any]) -> str:
             words += [f"{name} {pair[0]},{pair[1]}"] * (pair != (1, 1))
         words += [f"pad {','.join(map(str, window.padding))}"] * any(window.padding)
         words += [f"groups {written.get('groups')}"] * (written.get("groups", 1) > 1)
+    words += [
+        f"{key} {written[key]}" for key in ("pad_mode", "pad_value", "sum_of") if key in written
+    ]
+    words += [key for key in _FLAGS if written.get(key)]
     return " ".join(words)
 
 
@@ -126,24 +137,35 @@ def _map(spec: dict[str, Any]) -> tuple[str, str]:
 
 def _layer_row(layer: dict[str, Any]) -> tuple[object, ...]:
     reads = " + ".join(layer["inputs"]) if len(layer["inputs"]) > 1 else ""
-    stage = [layer["scaling"] and f"scaled {layer['scaling']}", layer["rounding"]]
-    stage += [layer["activation"] != "none" and layer["activation"], layer["overflow"]]
+    stage = [layer["scaling"] and f"{_factor(layer)} {layer['scaling']}", layer["rounding"]]
+    stage += [layer["activation"] != "none" and layer["activation"]]
+    stage += [layer["clamp"] and "clamp {}..{}".format(*layer["clamp"]), layer["overflow"]]
+    weights, bias = (layer["tensors"].get(name, {}).get("type", "") for name in ("weights", "bias"))
     return (
         layer["name"],
         f"{layer['op']} {layer['geometry']}{reads}",
         *_map(layer),
-        *(layer["tensors"].get(name, {}).get("type", "") for name in ("weights", "bias")),
+        weights,
+        bias if layer["bias_at"] in (None, "start") else f"{bias} at {layer['bias_at']}",
         ", ".join(filter(None, stage)),
         layer["macs"] or "",
     )
 
 
+def _factor(layer: dict[str, Any]) -> str:
+    if len(layer["multiplier"]) + len(layer["shift"]) > 2:
+        return "scaled by channel"
+    return f"times {layer['multiplier'][0]}/2^{layer['shift'][0]}"
+
+
 def _sum_row(layer: dict[str, Any]) -> tuple[object, ...]:
     sums = layer["accumulator"]
     model = sums["cast"] or f"exact, {sums['fraction']} fraction bits"
+    model += f"; products {sums['product']}" * bool(sums["product"])
+    model += f"; order {layer['loop_order']}" * sums["order_matters"]
     return (
         layer["name"],
-        model + (f"; products {sums['product']}" if sums["product"] else ""),
+        model + f"; adder tree over {layer['unroll']}" * bool(layer["unroll"]),
         sums["safe_bits"],
         sums["safe_bits_any_weights"],
         f"{'yes' if sums['order_matters'] else 'no'}: {sums['order_reason']}",

@@ -28,6 +28,8 @@ class Cases:
     read: Callable[[range, int], Iterator[Array]]
     are_pixels: bool = False
     """Pixels count up from real zero. Other integers are stored values."""
+    are_words: bool = False
+    """A memory file has no shape of its own, and `shape` is only what it was read as."""
 
 
 def listed(paths: Sequence[Path]) -> list[Path]:

@@ -31,6 +31,11 @@ def stored(x: Array, fields: InputFields, are_pixels: bool) -> Array:
     elif are_pixels:
         x = fitted(x, fields.shape, fields.fit)
         x = x.astype(np.int64) + fields.zero_point if fields.zero_point else x
+    elif fields.zero_point and x.dtype == np.uint8 and x.max() > fields.type.range.high:
+        raise InputError(
+            f"it holds {x.max()}, but an integer array is taken as stored {fields.type} values; "
+            f"for pixels, add the zero point {fields.zero_point} or save real numbers as floats"
+        )
     else:
         x = narrowed(x, fields.type)
         x = fitted(x, fields.shape, fields.fit, fields.zero_point)

@@ -1,6 +1,6 @@
 """The user's own inputs: IDX files, .npy arrays, pictures and memory files."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -52,7 +52,8 @@ def _open_memory(
         for batch in memory.read_cases(path, storage, selection):
             yield from (batch[at : at + step] for at in range(0, len(batch), step))
 
-    return Cases(path, memory.count_cases(path, storage, given.selection), fields.shape, read)
+    count = memory.count_cases(path, storage, given.selection)
+    return Cases(path, count, fields.shape, read, are_words=True)
 
 
 def _has_one_lane(path: Path, storage: memory.Storage, selection: memory.Selection) -> bool:
@@ -67,6 +68,16 @@ def _has_one_lane(path: Path, storage: memory.Storage, selection: memory.Selecti
     return all(fits for fits, _ in runs) and any(is_lively for _, is_lively in runs)
 
 
+@dataclass(frozen=True)
+class Known:
+    """What the caller knows of how memory files are packed."""
+
+    usual: InputOptions = field(default_factory=InputOptions)
+    """As the new set's own files are, which is the default."""
+    listed: Callable[[Path], memory.Storage | None] = lambda _: None
+    """As a manifest beside the file says."""
+
+
 class UserInputs:
     """Files as the inputs of `network.part(layers)`, by way of any layers before it."""
 
@@ -78,55 +89,80 @@ class UserInputs:
         network: Network,
         layers: str | None,
         options: InputOptions,
-        usual: InputOptions | None = None,
+        known: Known | None = None,
     ) -> None:
-        """`usual` is how the set's own files are packed, which is the default for these."""
-        self._network, self._options, self._usual = network, options, usual or InputOptions()
-        self._feeds = network.feeds(layers or ":")
-        if len(network.inputs) > 1:
-            raise InputError(f"{network.name} has several inputs, and --input can fill only one")
-        self._entries = {"network": network.inputs["input"]}
-        if len(self._feeds) == 1 and self._feeds["input"] != "input":
-            self._entries["layer"] = network.part(layers).inputs["input"]
-        if options.enters in self._entries:
-            self._entries = {options.enters: self._entries[options.enters]}
-        elif options.enters and len(self._feeds) > 1:
-            raise InputError(f"{layers} reads several maps, so its input must enter the network")
-        self._files = [self._open(path) for path in listed(paths)]
-        self.count = sum(cases.count for _, cases in self._files)
+        self._network, self._options, self._known = network, options, known or Known()
+        self._feeds, self._part = network.feeds(layers or ":"), network.part(layers)
+        self._paths = listed(paths)
+        entries = {"network": network, "layer": self._part}
+        if options.enters:
+            entries = {options.enters: entries[options.enters]}
+        elif all(name == source for name, source in self._feeds.items()) and len(
+            self._feeds
+        ) == len(network.inputs):
+            del entries["layer"]  # they are one and the same
+        self._entry, self._files = self._choose(entries)
+        counts = {sum(file.count for file in files) for files in self._files.values()}
+        if len(counts) > 1:
+            raise InputError(f"the inputs have different numbers of cases: {sorted(counts)}")
+        self.count = counts.pop()
 
     @property
     def description(self) -> str:
-        more = f" and {len(self._files) - 1} more" if len(self._files) > 1 else ""
-        return self._files[0][1].path.name + more
+        return self._paths[0].name + f" and {len(self._paths) - 1} more" * (len(self._paths) > 1)
 
-    def _open(self, path: Path) -> tuple[str, Cases]:
-        """Where the file enters, and its cases."""
-        format = format_of(path, self._options.format)
-        is_array = format in ("idx", "npy", "image") and not self._options.describes_words
-        if not is_array and format not in memory.READABLE:
+    def _choose(self, entries: dict[str, Network]) -> tuple[Network, dict[str, list[Cases]]]:
+        """Where the files enter, and the cases of each input there."""
+        readings, errors = {}, []
+        for name, entry in entries.items():
+            try:
+                readings[name] = self._open_all(entry)
+            except InputError as error:
+                errors.append(str(error))
+        if not readings:
+            raise InputError("; or, as the layer's own input: ".join(dict.fromkeys(errors)))
+        firsts = {name: files["input"][0] for name, files in readings.items()}
+        is_words = all(first.are_words for first in firsts.values())
+        if is_words and len({(f.shape, len(readings[name])) for name, f in firsts.items()}) > 1:
+            raise InputError(
+                f"{self._paths[0]} could be the input of the network or of the layer; "
+                "give --input-enters network or layer"
+            )
+        fits = [
+            n
+            for n, f in firsts.items()
+            if f.are_pixels or f.shape == entries[n].specs["input"].shape
+        ]
+        name = (fits or list(readings))[0]
+        return entries[name], readings[name]
+
+    def _open_all(self, entry: Network) -> dict[str, list[Cases]]:
+        """One input takes all the files in turn. Several take one file each."""
+        if len(entry.inputs) == 1:
+            return {"input": [self._open(path, entry.inputs["input"]) for path in self._paths]}
+        if len(entry.inputs) != len(self._paths):
+            raise InputError(
+                f"there are {len(entry.inputs)} inputs to fill; give an --input for each"
+            )
+        pairs = zip(entry.inputs.items(), self._paths, strict=True)
+        return {name: [self._open(path, fields)] for (name, fields), path in pairs}
+
+    def _open(self, path: Path, fields: InputFields) -> Cases:
+        options, usual, own = self._options, self._known.usual, self._known.listed(path)
+        format = format_of(path, options.format or (own.format if own else None))
+        if format in ("idx", "npy", "image") and not options.describes_words:
+            return open_array(path, format, fields.shape)
+        if format not in memory.READABLE:
             raise InputError(
                 f"{path} has no words, lanes or layout; keep only --first-case and --cases"
             )
-        readings, errors = {}, []
-        for entry, fields in self._entries.items():
-            try:
-                readings[entry] = (
-                    open_array(path, format, fields.shape)
-                    if is_array
-                    else _open_memory(path, format, fields, self._options, self._usual)
-                )
-            except InputError as error:
-                errors.append(error)
-        if not readings:
-            raise InputError("; or, as the layer's own input: ".join(map(str, errors)))
-        if not is_array and len({cases.shape for cases in readings.values()}) > 1:
-            counts = " or ".join(f"{c.count} for the {entry}" for entry, c in readings.items())
-            raise InputError(f"{path} could hold cases: {counts}; give --input-enters")
-        exact = [e for e, cases in readings.items() if cases.shape == self._entries[e].shape]
-        is_fitted_picture = "network" in readings and readings["network"].are_pixels
-        entry = "network" if is_fitted_picture else (exact or list(readings))[0]
-        return entry, readings[entry]
+        if own:
+            if (own.order.shape, own.type.bits) != (fields.shape, fields.type.bits):
+                held = f"{'x'.join(map(str, own.order.shape))} {own.type}"
+                raise InputError(f"{path} holds {held}, by its manifest, not {fields.spec}")
+            usual = InputOptions(layout=str(own.order), lane_order=own.lane_order)
+            options = replace(options, lanes=options.lanes or own.lanes)
+        return _open_memory(path, format, fields, options, usual)
 
     def select(self, first: int, count: int | None) -> range:
         stop = self.count if count is None else first + count
@@ -138,20 +174,33 @@ class UserInputs:
         return range(first, stop)
 
     def batches(self, cases: range, size: int) -> Iterator[Batch]:
-        start, size = 0, min(size, self._network.batch_cases)
-        for entry, file in self._files:
-            wanted = range(max(cases.start - start, 0), min(cases.stop - start, file.count))
-            at = start + wanted.start
-            for x in file.read(wanted, size) if wanted else ():
-                run = range(at, at + len(x))
-                yield Batch(run, partial(self._inputs, x, entry, file, run.start - start))
-                at = run.stop
-            start += file.count
+        # Several files are read in step only if each gives the same number of cases at a time.
+        size = min(size, self._entry.batch_cases) if len(self._files) == 1 else 1
+        at = cases.start
+        for parts in zip(
+            *(_read(files, cases, size) for files in self._files.values()), strict=True
+        ):
+            run = range(at, at + len(parts[0][1]))
+            yield Batch(run, partial(self._inputs, parts))
+            at = run.stop
 
-    def _inputs(self, x: Array, entry: str, file: Cases, first: int) -> Maps:
-        with located(f"{file.path}, from case {first}" if first else file.path):
-            inputs = {"input": stored(x, self._entries[entry], file.are_pixels)}
-        if entry == "layer":
+    def _inputs(self, parts: Sequence[tuple[Cases, Array, int]]) -> Maps:
+        inputs = {}
+        for (name, fields), (file, x, first) in zip(self._entry.inputs.items(), parts, strict=True):
+            with located(f"{file.path}, from case {first}" if first else file.path):
+                inputs[name] = stored(x, fields, file.are_pixels)
+        if self._entry is not self._network:
             return inputs
         maps = self._network.forward(inputs, until=self._feeds.values())
         return {name: maps[source] for name, source in self._feeds.items()}
+
+
+def _read(files: list[Cases], cases: range, size: int) -> Iterator[tuple[Cases, Array, int]]:
+    """Batches of files that follow one another, each with its first case's number in its file."""
+    start = 0
+    for file in files:
+        wanted = range(max(cases.start - start, 0), min(cases.stop - start, file.count))
+        at, start = wanted.start, start + file.count
+        for x in file.read(wanted, size) if wanted else ():
+            yield file, x, at
+            at += len(x)

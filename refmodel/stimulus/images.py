@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from io import BufferedIOBase
 from math import prod
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -98,14 +99,26 @@ def read_picture(path: Path, channels: int) -> Array:
             warnings.simplefilter("ignore", Image.DecompressionBombWarning)
             with Image.open(path, formats=_PICTURE_FORMATS) as opened:
                 picture = ImageOps.exif_transpose(opened) or opened
+                _require_one_opaque_picture(opened, mode)
                 # Converting more than eight bits a pixel would clip them without a word.
                 is_deep = picture.mode[0] in "IF"
                 pixels = np.asarray(picture if is_deep else picture.convert(mode))
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
     except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
         raise InputError(f"{path}: cannot read it as a picture ({error})") from None
     if pixels.ndim == 2:
         return np.repeat(pixels[None], channels, axis=0)
     return pixels.transpose(2, 0, 1)
+
+
+def _require_one_opaque_picture(picture: Any, mode: str) -> None:
+    # A camera's JPEG may carry previews as further frames.
+    if picture.format != "MPO" and getattr(picture, "n_frames", 1) > 1:
+        raise InputError(f"it has {picture.n_frames} frames; save each as a picture of its own")
+    has_alpha = picture.has_transparency_data and mode != "RGBA"
+    if has_alpha and picture.convert("RGBA").getchannel("A").getextrema()[0] < 255:
+        raise InputError("parts of it are transparent; put it on a black or white background")
 
 
 def resize(x: Array, height: int, width: int) -> Array:

@@ -13,12 +13,11 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from refmodel.errors import unknown_name
 from refmodel.fixed import Overflow, Rounding
-from refmodel.folder import sha256, staged, write_record
+from refmodel.folder import MANIFEST, sha256, staged, write_record
 from refmodel.testbench import literals, parameters
 from refmodel.testbench.bench import BUILD, SET_LINK, Bench
 from refmodel.testbench.example import Example
 from refmodel.vectorset import VectorSet
-from refmodel.vectorset.manifest import MANIFEST
 
 _RECORD = ".refmodel-testbench.json"
 _DEFAULTS = {"stall": 20, "drain": 1000}  # percent of clocks; clocks to wait for extra beats

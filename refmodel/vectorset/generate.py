@@ -2,17 +2,20 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from os import PathLike
 from pathlib import Path
 
 from refmodel import limits
 from refmodel.errors import InputError
+from refmodel.memory import Storage
 from refmodel.network import Network
 from refmodel.network.settings import changed
-from refmodel.stimulus.files import InputOptions, UserInputs
+from refmodel.stimulus.files import InputOptions, Known, UserInputs
 from refmodel.stimulus.generated import Generated
 from refmodel.stimulus.source import Source
 from refmodel.vectorset.files import Packing, planned
+from refmodel.vectorset.manifest import Manifest, Stored
 from refmodel.vectorset.opened import VectorSet
 from refmodel.vectorset.writing import Job, Progress, Writer
 
@@ -44,12 +47,14 @@ def gen_vectors(
 ) -> VectorSet:
     """Write a checked vector set, and open it. The arguments are the command's options.
 
-    `seed` draws the stimulus, and defaults to the one that the network was loaded with.
+    `seed` draws the stimulus and any random weights. It defaults to the network's own.
     """
     if first_case < 0 or (cases is not None and cases < 1):
         raise InputError("--cases must be at least 1, and --first-case at least 0")
     limits.require("the last case", first_case + (cases or 0), limits.SET_BYTES, "use fewer")
-    part = network.part(layer)
+    if seed is not None and seed != network.origin.seed:
+        network = Network.build(network.document, network.origin._replace(seed=int(seed)))
+    part, seed = network.part(layer), network.origin.seed
     if loop_order is not None:
         settings = [f"{each.name}.loop_order={loop_order}" for each in part.layers if each.nest]
         if not settings:
@@ -57,7 +62,8 @@ def gen_vectors(
         part = changed(part, settings)
     files = planned(part, Packing(format, layout, weight_layout, lanes, lane_order, weight_lanes))
 
-    seed = network.origin.seed if seed is None else seed
+    if not isinstance(input, str | PathLike | list | tuple):
+        raise InputError("input takes paths; save an array with numpy.save, and give that file")
     paths = [Path(input)] if isinstance(input, str | PathLike) else list(map(Path, input))
     source: Source
     if paths and stimulus:
@@ -67,16 +73,36 @@ def gen_vectors(
         # No loop nest finishes an input, so under `loop` it keeps the default layout.
         order = None if layout.strip().lower() == "loop" else layout
         usual = InputOptions(layout=order, lanes=lanes, lane_order=lane_order)
-        source = UserInputs(paths, network, layer, options, usual)
+        source = UserInputs(paths, network, layer, options, Known(usual, _as_listed))
     elif options != InputOptions():
         raise InputError("there are options for reading --input, but no --input; add it")
     else:
         source = Generated(part, stimulus or "mixed", seed)
 
     folder = default_folder(network, layer) if out is None else Path(out)
-    job = Job(part, files, source, source.select(first_case, cases), seed, check, trace)
+    # A set that is made again from its own network file gets a new one, to go with the new tensors.
+    is_own = network.origin.folder.resolve() == folder.resolve()
+    reads = [*paths, *([] if is_own else network.files)]
+    job = Job(
+        part,
+        files,
+        source,
+        source.select(int(first_case), cases and int(cases)),
+        seed,
+        check,
+        trace,
+        reads,
+    )
     Writer(job).write(folder, force, progress)
     return VectorSet(folder)
+
+
+def _as_listed(path: Path) -> Storage | None:
+    """How a file is stored, if it belongs to a set."""
+    with suppress(InputError):
+        entry = Manifest.load(path.parent).files.get(path.name)
+        return entry.storage if isinstance(entry, Stored) else None
+    return None
 
 
 def default_folder(network: Network, layer: str | None) -> Path:

@@ -8,10 +8,10 @@ from pydantic import Field, StrictInt
 
 from refmodel import memory
 from refmodel.errors import InputError, located
+from refmodel.folder import MANIFEST
 from refmodel.layers.schema import Count, Fields, TypeName
 from refmodel.order import Order
 
-MANIFEST = "manifest.json"
 MODEL_FILE = "model.onnx"
 FORMAT_VERSION = 1
 

@@ -10,10 +10,10 @@ import numpy as np
 from refmodel import memory
 from refmodel.errors import CheckError, InputError
 from refmodel.fixed import Array
-from refmodel.folder import sha256
+from refmodel.folder import MANIFEST, sha256
 from refmodel.network import Maps, Network, load
 from refmodel.network.file import NETWORK_FILE
-from refmodel.vectorset.manifest import MANIFEST, Manifest, Stored
+from refmodel.vectorset.manifest import Manifest, Stored
 
 
 def tensor_name(network: Network, name: str) -> str:
@@ -24,10 +24,11 @@ def tensor_name(network: Network, name: str) -> str:
 class VectorSet:
     """A folder that `gen-vectors` wrote. Each file is checked by hash before it is believed."""
 
-    def __init__(self, folder: str | PathLike[str]) -> None:
+    def __init__(self, folder: str | PathLike[str], trusted: bool = False) -> None:
+        """`trusted` skips the hashes, for a set whose files have only just been written."""
         self.folder = Path(folder)
         self.manifest = Manifest.load(self.folder)
-        self._whole: set[str] = set()
+        self._whole = set(self.manifest.files if trusted else ())
 
     @classmethod
     def of(cls, vectors: "VectorSet | str | PathLike[str]") -> "VectorSet":
@@ -76,6 +77,30 @@ class VectorSet:
                 )
             self._whole.add(file)
         return path
+
+    def check_descriptions(self, network: Network) -> None:
+        """The manifest, the network file and the tensors' files must all describe `network`."""
+        cases = {tensor_name(network, name): self.cases for name in network.specs}
+        for file, entry in self.manifest.files.items():
+            if isinstance(entry, Stored):
+                count = cases.get(entry.tensor, 1)
+                if entry != Stored.of(entry.tensor, entry.storage, count, entry.sha256):
+                    raise CheckError(f"{MANIFEST} has the wrong width or depth for {file}")
+        for name, spec in network.specs.items():
+            storage = self.storage(tensor_name(network, name))
+            is_listed = (storage.type, storage.order.shape) == (spec.type, spec.shape)
+            if not is_listed or self.network.specs[name] != spec:
+                raise CheckError(f"the set does not describe {name} as {spec}")
+        for layer in network.layers:
+            for key, tensor in layer.tensors.items():
+                storage = self.storage(f"{layer.name}.{key}")
+                path = self.path(self.files[f"{layer.name}.{key}"])
+                copies = (
+                    memory.read_tensor(path, storage),
+                    self.network[layer.name].tensors[key].values,
+                )
+                if not all(np.array_equal(copy, tensor.values) for copy in copies):
+                    raise CheckError(f"{path} does not hold the {key} of {layer.name}")
 
     def batches(self, names: list[str], size: int, cases: int | None = None) -> Iterator[Maps]:
         """The maps of these inputs and layers, `size` cases at a time."""

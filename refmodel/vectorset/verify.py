@@ -6,7 +6,6 @@ from os import PathLike
 
 import numpy as np
 
-from refmodel import memory
 from refmodel.engine.threads import each
 from refmodel.errors import CheckError
 from refmodel.network import Maps
@@ -14,7 +13,7 @@ from refmodel.onnx_check import export
 from refmodel.stimulus.source import runs
 from refmodel.vectorset.checks import Checks
 from refmodel.vectorset.manifest import MODEL_FILE, Check
-from refmodel.vectorset.opened import VectorSet, tensor_name
+from refmodel.vectorset.opened import VectorSet
 
 
 @dataclass(frozen=True)
@@ -30,7 +29,7 @@ def verify(vectors: VectorSet | str | PathLike[str]) -> Verified:
     manifest = vectors.manifest
     paths = list(each(vectors.path, manifest.files))
     network = vectors.network
-    _check_descriptions(vectors)
+    vectors.check_descriptions(network)
 
     recorded = manifest.checks.get("onnxruntime")
     if MODEL_FILE in manifest.files and recorded and recorded.verdict == "passed":
@@ -55,18 +54,3 @@ def verify(vectors: VectorSet | str | PathLike[str]) -> Verified:
     compared = sum(each(check, batches), Counter[str]())
     engine = Check(verdict="passed", values=compared["engine"])
     return Verified(len(paths), vectors.cases, checks.verdicts(compared) | {"engine": engine})
-
-
-def _check_descriptions(vectors: VectorSet) -> None:
-    """The manifest's types and shapes, and the tensors' files, must be the network's."""
-    network = vectors.network
-    for name, spec in network.specs.items():
-        storage = vectors.storage(tensor_name(network, name))
-        if (storage.type, storage.order.shape) != (spec.type, spec.shape):
-            raise CheckError(f"the manifest does not describe {name} as {spec}")
-    for layer in network.layers:
-        for key, tensor in layer.tensors.items():
-            storage = vectors.storage(f"{layer.name}.{key}")
-            path = vectors.path(vectors.files[f"{layer.name}.{key}"])
-            if not np.array_equal(memory.read_tensor(path, storage), tensor.values):
-                raise CheckError(f"{path} does not hold the {key} of {layer.name}")

@@ -13,8 +13,8 @@ import numpy as np
 
 from refmodel import limits, memory
 from refmodel.engine.threads import each
-from refmodel.errors import CheckError, InputError
-from refmodel.folder import staged
+from refmodel.errors import CheckError, InputError, RefmodelError
+from refmodel.folder import MANIFEST, staged
 from refmodel.network import Maps, Network
 from refmodel.network import file as network_file
 from refmodel.onnx_check import export
@@ -25,16 +25,18 @@ from refmodel.vectorset.files import File
 from refmodel.vectorset.health import Health, Spread
 from refmodel.vectorset.manifest import (
     FORMAT_VERSION,
-    MANIFEST,
     MODEL_FILE,
     Check,
     Manifest,
     Plain,
     Stored,
 )
+from refmodel.vectorset.opened import VectorSet
 
 Progress = Callable[[int, int], None]
 """Called with the cases done so far, and all of them."""
+
+_OUR_FAULT = "This is a fault in refmodel; no set was written"
 
 Data = bytes | memoryview
 
@@ -67,6 +69,8 @@ class Job:
     seed: int
     check: bool
     trace: bool
+    reads: list[Path]
+    """The user's files that the set is made from."""
 
 
 class Writer:
@@ -106,7 +110,7 @@ class Writer:
 
     def write(self, folder: Path, force: bool, progress: Progress | None) -> None:
         names = [*self._encoders, *self._tracers, *self._documents]
-        with staged(folder, names, MANIFEST, force) as staging:
+        with staged(folder, names, MANIFEST, force, self._job.reads) as staging:
             # The bound is loose for decimal formats, so only a hopeless case is refused.
             if self._size > 2 * (free := shutil.disk_usage(staging).free):
                 raise InputError(
@@ -115,9 +119,10 @@ class Writer:
                 )
             with self._sinks(staging, names) as sinks:
                 first, compared = self._stream(sinks, progress)
-            self._read_back(staging, first)
             hashes = {name: sink.hash.hexdigest() for name, sink in sinks.items()}
             (staging / MANIFEST).write_bytes(self._manifest(hashes, compared).text())
+            if self._job.check:
+                self._read_back(staging, first)
 
     @contextmanager
     def _sinks(self, folder: Path, names: list[str]) -> Iterator[dict[str, _Sink]]:
@@ -166,7 +171,7 @@ class Writer:
         try:
             compared = self._checks.check(maps, batch.cases) if self._checks else Counter()
         except CheckError as error:
-            raise CheckError(f"{error}. This is a fault in refmodel; no set was written") from None
+            raise CheckError(f"{error}. {_OUR_FAULT}") from None
         first = batch.cases.start - job.cases.start
         bodies = {
             file.name: self._encoders[file.name].body(maps[file.source], first)
@@ -179,14 +184,15 @@ class Writer:
         return _Result(batch.cases, maps, bodies, compared, spreads)
 
     def _read_back(self, folder: Path, first: Maps) -> None:
-        """The checks saw arrays. This ties them to the bytes: each tensor, and each first case."""
-        for file in self._job.files if self._job.check else ():
-            if file.storage.format in memory.READABLE:
-                wanted = first[file.source][0] if isinstance(file.source, str) else file.source
-                words = memory.Selection(count=file.storage.depth)
-                found = next(memory.read_cases(folder / file.name, file.storage, words))
-                if not np.array_equal(found[0], wanted):
-                    raise CheckError(f"{file.name} does not read back. This is a fault in refmodel")
+        """The checks saw arrays. This ties them to the bytes, as a later command will read them."""
+        try:
+            vectors = VectorSet(folder, trusted=True)
+            vectors.check_descriptions(self._job.network)
+            for name, values in first.items():
+                if not np.array_equal(next(vectors.golden(name, 1, 1)), values[:1]):
+                    raise CheckError(f"the values of {name} differ")
+        except RefmodelError as error:
+            raise CheckError(f"the set does not read back ({error}). {_OUR_FAULT}") from None
 
     def _manifest(self, hashes: dict[str, str], compared: Counter[str]) -> Manifest:
         job = self._job
