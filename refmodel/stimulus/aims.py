@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import count, zip_longest
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,6 +16,12 @@ from refmodel.ranges import carrier
 from refmodel.stimulus.patches import STYLES, Patches
 
 _RECOVERING_FILTERS = 4
+
+
+class _Recovery(NamedTuple):
+    channel: int
+    patch: Array
+    is_later: Array  # the values that are added after the overflow
 
 
 class Aims:
@@ -145,6 +152,20 @@ class Aims:
 
     def recoveries(self, op: WindowMac) -> list[Array]:
         """Sums that overflow `op`'s accumulator on the way, and then come back into sight."""
+        return [recovery.patch for recovery in self._recoveries(op)]
+
+    def recovered_edges(self, op: WindowMac) -> list[Array]:
+        """The same, ending on either side of a step of the output, where an error of 1 shows."""
+        mode, patches, found = self._model.stage.cast.rounding, self._patches, []
+        for channel, patch, is_later in self._recoveries(op):
+            sums = patches.sums([patch])[..., None, None]
+            level = self._curve(mode).ready.rounded(sums)[0, :, 0, 0].astype(object)
+            steps = self._thresholds(np.array([level + n for n in (0, 1, 2, -1)]), mode)[:, channel]
+            for target in (step - below for step in steps for below in (0, 1)):
+                found.append(patches.steered(channel, patch, target - sums.item(channel), is_later))
+        return found
+
+    def _recoveries(self, op: WindowMac) -> list[_Recovery]:
         sum, rule = Filters(op, self._back), op.accumulator
         if rule is None or not sum.bounds.overflows or op.fraction != self._sums.fraction:
             return []
@@ -156,11 +177,11 @@ class Aims:
             self._recover(sum, True, high, low, rule.range.high, top),
             self._recover(sum, False, -low, -high, -rule.range.low, 1 - bottom),
         )
-        return [patch for pair in zip_longest(*sides) for patch in pair if patch is not None]
+        return [each for pair in zip_longest(*sides) for each in pair if each is not None]
 
     def _recover(
         self, sum: Filters, rising: bool, toward: Array, away: Array, limit: int, flat: Array
-    ) -> Iterator[Array]:
+    ) -> Iterator[_Recovery]:
         """With signs such that sums rise to `limit`, and the output is constant from `flat` up."""
         op, patches = sum.op, self._patches
         excess = toward.cumsum(axis=1) - limit
@@ -178,8 +199,8 @@ class Aims:
                     channel, is_later != rising, patches.textures("random", 1)[0]
                 )
                 slack = int(sight[channel, turn]) - 1
-                yield patches.steered(channel, patch, slack if rising else -slack, is_later)
-                yield patch
+                nearer = patches.steered(channel, patch, slack if rising else -slack, is_later)
+                yield from (_Recovery(channel, each, is_later) for each in (nearer, patch))
 
     def _choose(self, sums: Array, turn: int) -> list[tuple[int, int]]:
         """One channel that can reach its sum, with room to spare. Channels take turns."""

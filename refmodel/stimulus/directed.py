@@ -117,6 +117,8 @@ class _Hunt:
         yield aims.at(verdict.sums[:: -(-len(verdict.sums) // 24) or 1] * 2)
         for op in (fault.datapath.core.op, self._model.core.op):
             yield aims.recoveries(op) if isinstance(op, WindowMac) else []
+        if isinstance(self._model.core.op, WindowMac):
+            yield aims.recovered_edges(self._model.core.op)
         channels = verdict.channels[:8]
         yield aims.edges(channels, -(-16 // max(len(channels), 1)))
         yield aims.accumulator_limits(channels)
