@@ -66,6 +66,11 @@ class Filters:
         finest = max(self.op.exact_fraction, self.op.fraction)
         return self.each(self.bias(finest) % (1 << finest - self.op.fraction) == 0)
 
+    @property
+    def starts_from_zero(self) -> Array:
+        bias = self.op.bias
+        return self.each(bias is None or bias.last or bias.values == 0)
+
     @cached_property
     def product_fits(self) -> Array:
         cast = self.op.product

@@ -31,7 +31,9 @@ class Relation:
         any_order = self._rounds_in_any_order & ends_alike
         same = self._same_terms & any_order
         if (self._same_terms & ~same).any():
-            same = same | (self._same_terms & self._rounds_alike & self._same_order)
+            same = same | (
+                self._same_terms & self._rounds_alike & self._same_order & self._same_bias_place
+            )
         if rule and wraps:
             same = same | self._congruent(1 << rule.type.bits)
         return self._each(same & self.same_bias & self._same_limits)
@@ -40,11 +42,13 @@ class Relation:
     def unlimited(self) -> Array:
         """As far as can show, both are sums with room enough that differ only by their biases."""
         ours, theirs = self._ours, self._theirs
-        same = self._same_terms & self._rounds_in_any_order & ours.whole_bias & theirs.whole_bias
+        are_whole = ours.whole_bias & theirs.whole_bias
+        same = self._same_terms & self._rounds_in_any_order & are_whole
         if (self._same_terms & ~same).any():
-            same = same | (
-                self._same_terms & self._rounds_alike & self._same_order & self.same_bias
-            )
+            # A whole bias that comes last has no part in any rounding.
+            only_offset = are_whole & ours.starts_from_zero & theirs.starts_from_zero
+            alike = self._same_terms & self._rounds_alike & self._same_order
+            same = same | (alike & (only_offset | (self.same_bias & self._same_bias_place)))
         if ours.back is theirs.back and (period := hidden_period(ours.back, self._a.fraction)):
             same = same | self._congruent(period)
         if not same.any():
@@ -140,17 +144,21 @@ class Relation:
         return self._each(neither | (self._rounds_alike & is_blind & same_trees))
 
     @cached_property
-    def _same_order(self) -> Array:
+    def _same_bias_place(self) -> Array:
         ours, a, b = self._ours, self._a, self._b
         same_place = bool(a.bias and a.bias.last) == bool(b.bias and b.bias.last)
-        same = self._each(same_place or ours.bias(a.exact_fraction) == 0)
-        if np.array_equal(a.steps, b.steps):
-            return same
+        return self._each(same_place or ours.bias(a.exact_fraction) == 0)
+
+    @cached_property
+    def _same_order(self) -> Array:
+        ours, a = self._ours, self._a
+        if np.array_equal(a.steps, self._b.steps):
+            return self._each(True)
         # Taps of weight zero aside, each must share or follow a step as it does in the other.
         order = ours.step_of.argsort(kind="stable")
         steps = np.array([ours.step_of[order], self._theirs.step_of[order]])
         moves = (np.sign(np.diff(steps[:, used])) for used in a.matrix[:, order] != 0)
-        return self._each(same & [np.array_equal(*each) for each in moves])
+        return np.array([np.array_equal(*each) for each in moves])
 
     @cached_property
     def _same_limits(self) -> Array:

@@ -27,6 +27,7 @@ _MOST_HUNTED_WEIGHTS = 1 << 22
 _VALUES_AT_ONCE = 1 << 22
 _FAILURES = Range(4, 24)  # hunts that may come to nothing: fewer, the more weights there are
 _HUNTED_WEIGHTS = 1 << 16
+_AIMS = 24  # telling sums that are aimed at, each from at least two starts
 _POOL_VALUES = 1 << 17
 _LARGE_POOL_VALUES = 1 << 19
 
@@ -114,7 +115,8 @@ class _Hunt:
         aims, patches = self._aims, self._patches
         if verdict.window:
             yield [patches.from_window(verdict.window)]
-        yield aims.at(verdict.sums[:: -(-len(verdict.sums) // 24) or 1] * 2)
+        sums = verdict.sums[:: -(-len(verdict.sums) // _AIMS) or 1]
+        yield aims.at(sums * (2 * _AIMS // max(len(sums), 1)))
         for op in (fault.datapath.core.op, self._model.core.op):
             yield aims.recoveries(op) if isinstance(op, WindowMac) else []
         if isinstance(self._model.core.op, WindowMac):
