@@ -82,13 +82,12 @@ def test_each_verdict_holds_under_the_fault_s_own_settings(cli, options):
     assert tried > 50
 
 
-def test_corners_drive_each_filter_to_its_bound_and_find_ties(cli):
-    cli("gen-vectors --layer conv1 --stimulus corners --out set")
-    exact = refmodel.load("set", ["conv1.output=none", "conv1.activation=none"])
-    sums = refmodel.run(exact, refmodel.VectorSet("set").read("input"))["conv1"]
-    weights, bias = (
-        exact["conv1"].tensors[name].values.astype(int) for name in ("weights", "bias")
-    )
+@pytest.mark.parametrize("layer", ["conv1", "fc1"])
+def test_corners_drive_each_filter_to_its_bound_and_find_ties(cli, layer):
+    cli(f"gen-vectors --layer {layer} --stimulus corners --out set")
+    exact = refmodel.load("set", [f"{layer}.output=none", f"{layer}.activation=none"])
+    sums = refmodel.run(exact, refmodel.VectorSet("set").read("input"))[layer]
+    weights, bias = (exact[layer].tensors[name].values.astype(int) for name in ("weights", "bias"))
     assert sums.max((0, 2, 3)).tolist() == (255 * weights.clip(0).sum((1, 2, 3)) + bias).tolist()
     assert (
         sums.min((0, 2, 3)).tolist() == (255 * weights.clip(None, 0).sum((1, 2, 3)) + bias).tolist()
@@ -133,7 +132,7 @@ def telling_inputs(network):
         values = range(specs[0].type.range.low, specs[0].type.range.high + 1)
         every = np.array(list(product(values, repeat=prod(specs[0].shape))), specs[0].type.dtype)
         return {"input": every.reshape(-1, *specs[0].shape)}
-    directed = directed_cases(network, 1)
+    directed = directed_cases(network, 1, 30)
     return {
         name: np.concatenate([x, [case[name] for case in directed]])
         for name, x in lively_inputs(network, 200).items()

@@ -39,9 +39,8 @@ class Seen(NamedTuple):
 
     def wrong(self, outputs: Array) -> Array:
         """Where these outputs are not what the dump has. Nothing equals an unknown value."""
-        differs: Array = ((self.values != outputs) | (self.state == UNKNOWN)) & (
-            self.state != ABSENT
-        )
+        differs: Array = (self.values != outputs) | (self.state == UNKNOWN)
+        differs &= self.state != ABSENT
         return differs
 
     def distance(self, outputs: Array) -> Array:
@@ -73,15 +72,13 @@ class Mismatch:
             place = way.positions + way.delay
             state[:, (place < 0) | (place >= way.stride)] = ABSENT
         if way.start:
-            slots = (
-                np.arange(first, first + count).reshape(-1, 1, 1, 1) * way.stride + way.positions
-            )
+            slots = np.add.outer(np.arange(first, first + count) * way.stride, way.positions)
             state[slots < way.start - way.delay] = ABSENT
-            usual = self.seen(replace(way, delay=0, start=0), first, count)
-            values, state = (
-                np.where(slots < way.start, *pair)
-                for pair in zip(usual, (values, state), strict=True)
+            usual, is_early = (
+                self.seen(replace(way, delay=0, start=0), first, count),
+                slots < way.start,
             )
+            values[is_early], state[is_early] = usual.values[is_early], usual.state[is_early]
         return Seen(values, state)
 
 
@@ -124,16 +121,7 @@ class Evidence:
         seen, cases = self.seen(way), sorted(self._cases)
         wrong = (seen.wrong(self.maps[self._mismatch.target]) & (seen.state == KNOWN)).sum(axis=1)
         anywhere = (seen.state == KNOWN).any(axis=1)
-        picks = []
-        for name, mask, share in (
-            ("wrong", wrong > 0, count - count // 3),
-            ("any", anywhere, count // 3),
-        ):
-            numbers = np.flatnonzero(mask)
-            order = seeded.integers(name, Range(0, 1 << 30), (min(len(numbers), 1 << 12),)).argsort(
-                kind="stable"
-            )
-            picks += numbers[order[:share] * max(len(numbers) >> 12, 1)].tolist()
+        picks = [*_some(wrong > 0, count - count // 3), *_some(anywhere, count // 3)]
         size = wrong[0].size
         self.points = [(cases[n // size], n % size) for n in dict.fromkeys(picks)]
 
@@ -157,27 +145,33 @@ class Evidence:
         for way in rearrangements(storage, loop_order):
             if way.stride == usual.stride or way.stride * mismatch.cases == length:
                 yield way
-        extra, lanes, row = (
-            length - usual.stride * mismatch.cases,
-            storage.lanes,
-            storage.order.extents[-1],
+        yield from self._delays(usual)
+
+    def _delays(self, usual: Arrangement) -> Iterator[Arrangement]:
+        mismatch, storage, length = (
+            self._mismatch,
+            self._mismatch.storage,
+            self._mismatch.dump.length,
         )
-        near = [*range(lanes, _NEAR_DELAYS * lanes + 1, lanes), 1, row, row + 1]
+        whole, lanes, row = usual.stride * mismatch.cases, storage.lanes, storage.order.extents[-1]
+        extra, near = (
+            length - whole,
+            [*range(lanes, _NEAR_DELAYS * lanes + 1, lanes), 1, row, row + 1],
+        )
         delays = [extra, *self._found_delays(usual), *(sign * n for n in near for sign in (1, -1))]
         for slots in dict.fromkeys(delays):
-            if slots and -usual.stride * mismatch.cases < 2 * slots < 2 * length - usual.stride:
+            if slots and -whole < 2 * slots < 2 * length - usual.stride:  # half a case must overlap
                 yield delayed(storage, slots, by_case=False)
                 if mismatch.cases > 1 and 2 * abs(slots) < usual.stride:
                     yield delayed(storage, slots, by_case=True)
-        for words in dict.fromkeys((extra // lanes, 1, -1)) if mismatch.first_word else ():
-            # Enough must follow the slip to tell it from a wrong word.
-            if 0 < abs(words) <= _NEAR_DELAYS and (
-                words == extra // lanes or (mismatch.first_word + _SIGNATURE) * lanes < length
-            ):
-                yield slipped(storage, mismatch.first_word, words)
         each, uneven = divmod(extra, mismatch.cases)
         if each and not uneven and mismatch.cases > 1 and 2 * each > -usual.stride:
             yield delayed(storage, each, by_case=True, stride=usual.stride + each)
+        # Unless the length shows a slip, enough must follow it to tell it from a wrong word.
+        has_tail = (mismatch.first_word + _SIGNATURE) * lanes < length
+        for words in dict.fromkeys((extra // lanes, *(1, -1) * has_tail)):
+            if mismatch.first_word and 0 < abs(words) <= _NEAR_DELAYS:
+                yield slipped(storage, mismatch.first_word, words)
 
     def _found_delays(self, usual: Arrangement) -> Iterator[int]:
         """Look in the dump for a lively stretch from the second half of the first case."""
@@ -192,3 +186,11 @@ class Evidence:
         for n in range(size):
             places = places[values[places + n] == golden[start + n]]
         yield from (places[:2] - start).tolist()
+
+
+def _some(mask: Array, count: int) -> list[int]:
+    """Places where the mask holds, drawn from a few thousand that are spread over all of them."""
+    numbers = np.flatnonzero(mask)
+    numbers = numbers[:: max(len(numbers) >> 12, 1)]
+    draws = seeded.integers("points", Range(0, 1 << 30), numbers.shape)
+    return list(map(int, numbers[draws.argsort(kind="stable")[:count]]))

@@ -20,7 +20,6 @@ from refmodel.primitives import WindowMac
 from refmodel.stimulus.aims import Aims
 from refmodel.stimulus.patches import Patches, texture
 
-MOST_CASES = 30
 _BACKGROUNDS = ("half", "extremes", "small", "negative", "tiny", "sparse", "coarse")
 _LEAST_CASES = 6
 _MOST_HUNTED_WEIGHTS = 1 << 22
@@ -32,11 +31,12 @@ _POOL_VALUES = 1 << 17
 _LARGE_POOL_VALUES = 1 << 19
 
 
-def directed_cases(network: Network, seed: int) -> list[Maps]:
+def directed_cases(network: Network, seed: int, most: int) -> list[Maps]:
+    """Up to `most` cases. What catches faults comes first, and the bounds of more filters last."""
     layer = network.layers[0]
     patches = Patches(Subject(layer), seed)
     sites = patches.sites
-    chosen = _Hunt(patches, seed).patches(MOST_CASES * len(sites)) if sites.pixels else []
+    chosen = _Hunt(patches, seed).patches(most * len(sites)) if sites.pixels else []
 
     cases = []
     for number in range(max(-(-len(chosen) // len(sites)), _LEAST_CASES)):

@@ -14,6 +14,7 @@ from refmodel.stimulus.source import Batch, runs
 
 KINDS = ("mixed", "random", "ramp", "impulse", "corners")
 _USUAL_CASES = 8
+_MOST_DIRECTED = {"mixed": 30, "corners": 1024}
 
 
 @dataclass(frozen=True)
@@ -32,11 +33,11 @@ class Generated:
 
     @cached_property
     def _corners(self) -> list[Maps]:
-        if self.kind not in ("mixed", "corners"):
+        if self.kind not in _MOST_DIRECTED:
             return []
         from refmodel.stimulus.directed import directed_cases  # the other kinds need no faults
 
-        return directed_cases(self.network, self.seed)
+        return directed_cases(self.network, self.seed, _MOST_DIRECTED[self.kind])
 
     @property
     def directed(self) -> range:
