@@ -230,6 +230,9 @@ class MapSpec:
     def size(self) -> int:
         return self.shape[0] * self.shape[1] * self.shape[2]
 
+    def real(self, stored: int) -> str:
+        return self.type.real(stored - self.zero_point)
+
     def __str__(self) -> str:
         zero = f" zero point {self.zero_point}" if self.zero_point else ""
         return f"{'x'.join(map(str, self.shape))} {self.type}{zero}"

@@ -153,6 +153,14 @@ def test_other_lanes_and_layouts_and_their_padding(cli, golden):
     assert "--lanes 2" in cli("compare set dump.hex", status=2).stderr
 
 
+def test_real_values_allow_for_the_zero_point(cli):
+    cli("gen-vectors --net prewitt --stimulus impulse --out set --set conv1.output.zero_point=5")
+    golden = Path("set/conv1.output.hex").read_text().splitlines()
+    first = compared(cli, dump(["007", *golden[1:]]))["first"][0]
+    assert (first["expected"], first["expected_real"], first["actual_real"]) == (5, "0", "2")
+    assert "= 5, which is 0 in s11 zero point 5" in cli("explain set --at 0,0,0,0").stdout
+
+
 def test_a_capture_with_a_valid_column(cli, golden):
     rows = [
         f"{n},{valid},{line if valid else 'XXX'}"

@@ -24,7 +24,16 @@ def match(
 ) -> Comparison:
     """Compare the set's first `cases` cases."""
     first_case, stride = vectors.manifest.first_case, storage.depth * storage.lanes
-    result = Comparison(layer, path, storage, selection, first_case, cases, vectors.cases)
+    result = Comparison(
+        layer,
+        vectors.network.specs[layer],
+        path,
+        storage,
+        selection,
+        first_case,
+        cases,
+        vectors.cases,
+    )
     stream = Stream(memory.read_slots(path, storage, selection), storage.type.dtype)
     for golden in ahead(vectors.golden(layer, max(_BATCH_VALUES // stride, 1), cases)):
         first = stream.taken // stride

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from refmodel.fixed import Array, Range
+from refmodel.fixed import Array, MapSpec, Range
 from refmodel.memory import Selection, Storage
 
 
@@ -31,6 +31,7 @@ class Comparison:
     """One dump against one layer. Its truth value is `match`."""
 
     layer: str
+    spec: MapSpec
     dump: Path
     storage: Storage
     selection: Selection
@@ -114,7 +115,7 @@ class Comparison:
         }
 
     def as_json(self) -> dict[str, Any]:
-        real = self.storage.type.real
+        real = self.spec.real
         first = [
             asdict(d)
             | {

@@ -26,10 +26,10 @@ def verdict(result: Comparison) -> str:
 
 
 def difference_rows(result: Comparison) -> list[tuple[object, ...]]:
-    real = result.storage.type.real
+    real = result.spec.real
 
     def value(stored: int) -> str:
-        return f"{stored} ({real(stored)})" if result.storage.type.fraction else str(stored)
+        return str(stored) if real(stored) == str(stored) else f"{stored} ({real(stored)})"
 
     def actual(d: Difference) -> str:
         problem = f"does not fit {result.storage.type}" if d.unfit else "unknown"

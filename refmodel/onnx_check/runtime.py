@@ -9,10 +9,10 @@ from refmodel.errors import CheckError
 from refmodel.network import Maps
 
 
-def session(model: bytes | str, optimise: bool = False, threads: int = 1) -> Any:
+def session(model: bytes | str, optimise: bool = False) -> Any:
     """An onnxruntime session on the CPU."""
     options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = threads
+    options.intra_op_num_threads = 1  # batches are spread over the cores instead
     options.log_severity_level = 4
     if not optimise:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL

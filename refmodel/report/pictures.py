@@ -7,7 +7,7 @@ from io import BytesIO
 import numpy as np
 from PIL import Image
 
-from refmodel.fixed import Array, MapSpec
+from refmodel.fixed import Array, MapSpec, Range
 from refmodel.layers.tensors import Tensor
 
 _MOST_TILES = 64
@@ -29,7 +29,7 @@ def feature_map(values: Array, spec: MapSpec) -> Picture:
     """[channel, height, width]"""
     is_vector = spec.shape[1:] == (1, 1)
     shown = values[: _MOST_STRIP if is_vector else _MOST_TILES]
-    ends = (spec.type.real(int(end) - spec.zero_point) for end in (shown.min(), shown.max()))
+    ends = map(spec.real, Range.of(shown))
     caption = "{} to {}".format(*ends) + _share(len(shown), len(values), "channels")
     return _mosaic(_shaded(_sampled(shown).astype(np.float64) - spec.zero_point), caption)
 
@@ -86,7 +86,7 @@ def _blend(strength: Array, colour: Array) -> Array:
 
 def _shaded(reals: Array) -> Array:
     """White is zero. With negative values, those are blue and the others red."""
-    strength = abs(reals) / max(abs(reals).max(), 1)
+    strength = abs(reals) / max(float(abs(reals).max()), 1.0)
     colour = np.where(reals[..., None] < 0, _BLUE, _RED) if reals.min() < 0 else np.array(_INK)
     return _blend(strength, colour)
 

@@ -96,12 +96,11 @@ def explain(
     explained = [
         Explained(s.what, s.tap, tuple(map(operand, s.reads)), s.value, s.fraction) for s in steps
     ]
-    type = chosen.output.type
     return Explanation(
         chosen.name,
         at,
         explained,
         operand(Read("output", index, value)),
-        str(type),
-        type.real(value),
+        str(chosen.output).partition(" ")[2],
+        chosen.output.real(value),
     )
