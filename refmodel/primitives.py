@@ -110,6 +110,12 @@ class Rescale:
     relu: bool = False
     clamp: Range | None = None
 
+    @property
+    def limits(self) -> Range:
+        """The values that pass the ReLU, and the clamp or else the cast, unchanged."""
+        low, high = self.clamp or self.cast.range
+        return Range(max(low, self.zero_point) if self.relu else low, high)
+
     def factor(self, fraction: int) -> tuple[Array, Array]:
         """m and s >= 0: an input with this binary point, times m / 2**s, is in output steps."""
         moved = self.cast.type.fraction - fraction

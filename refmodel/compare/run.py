@@ -44,7 +44,8 @@ def compare_dump(
         if path.exists():
             raise InputError(f"{path} is a pipe or a device; save the dump to a file first")
         raise InputError(f"{path} does not exist; did the simulation write its dump there?")
-    names = [each.name for each in network.part(f":{last}").layers] if path.is_dir() else [last]
+    order = [each.name for each in network.layers]
+    names = order[: order.index(last) + 1] if path.is_dir() else [last]
     dumps, ignored = dumps_in(path, opened) if path.is_dir() else ({last: path}, [])
     if not any(name in dumps for name in names):
         raise InputError(f"{path} holds no dump of {last} or of a layer before it")
@@ -141,7 +142,8 @@ def _diagnose(vectors: VectorSet, result: Comparison, suspects: set[str]) -> Non
     from refmodel.faults.diagnosis import Diagnoser  # a dump that matches needs no catalogue
 
     network, storage, layer = vectors.network, result.storage, result.layer
-    names = [name for name in network.specs if name in _ancestors(network, layer)]
+    needed = _ancestors(network, layer)
+    names = [name for name in network.specs if name in needed]
 
     def batches() -> Iterator[Maps]:
         return vectors.batches(names, network.batch_cases, result.cases)

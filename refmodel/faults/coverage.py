@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -78,14 +79,8 @@ class Coverage:
         self._hits["negative ties"] += _count(is_tie & (up <= 0))
         values = rounded(stage.cast.rounding)
         values = values + (stage.bias + stage.zero_point).astype(values.dtype)
-        self._hits["past the lower limit"] += _count(values < self._limits.low)
-        self._hits["past the upper limit"] += _count(values > self._limits.high)
-
-    @property
-    def _limits(self) -> Range:
-        stage = self._model.stage
-        low, high = stage.clamp or stage.cast.range
-        return Range(max(low, stage.zero_point) if stage.relu else low, high)
+        self._hits["past the lower limit"] += _count(values < stage.limits.low)
+        self._hits["past the upper limit"] += _count(values > stage.limits.high)
 
     @property
     def _can_recover(self) -> bool:
@@ -93,7 +88,7 @@ class Coverage:
         has_both_signs = bounds.steps.low.min() < 0 < bounds.steps.high.max()
         return bool(rule and rule.saturates and bounds.overflows and has_both_signs)
 
-    @property
+    @cached_property
     def _corners(self) -> tuple[Array, Array] | None:
         """The corner windows that reach outside the map."""
         feed, size = self._model.feed, self._subject.layer.source.shape[1:]
@@ -119,11 +114,9 @@ class Coverage:
             ties = self._has_ties()
             found["positive ties"] = ties and sums.range.high > stage.subtract, ""
             found["negative ties"] = ties and sums.range.low < stage.subtract, ""
-            found["past the lower limit"] = reach.low < self._limits.low, f"of {self._limits.low}"
-            found["past the upper limit"] = (
-                reach.high > self._limits.high,
-                f"of {self._limits.high}",
-            )
+            low, high = stage.limits
+            found["past the lower limit"] = reach.low < low, f"of {low}"
+            found["past the upper limit"] = reach.high > high, f"of {high}"
         if isinstance(op, WindowMac) and self._seen:
             found["lowest sum"] = True, f"reached {self._seen.low} of {sums.range.low}"
             found["highest sum"] = True, f"reached {self._seen.high} of {sums.range.high}"

@@ -69,6 +69,6 @@ class Encoder(Contents):
         type = self.storage.type
         if not batch.size or (batch.dtype == type.dtype and type.bits == 8 * batch.itemsize):
             return
-        found = Range(int(batch.min()), int(batch.max()))
+        found = Range.of(batch)
         if not type.range.covers(found):
             raise InputError(f"{self.name} has values in {found}, but {type} holds {type.range}")

@@ -26,9 +26,6 @@ _LARGEST_MODEL = (1 << 31) - (1 << 24)  # protobuf's limit, less room for the no
 class Export:
     model: bytes | None
     """None if no layer can be expressed."""
-    inputs: tuple[str, ...]
-    """The network's inputs, and any outputs of left-out layers that the graph reads."""
-    outputs: tuple[str, ...]
     not_expressible: dict[str, str]
     """The reason, for each layer that is left out."""
 
@@ -56,9 +53,10 @@ def export(network: Network) -> Export:
             values, size = known, size + added
             outputs.append(layer.name)
         graph.nodes = nodes
-    inputs = tuple(name for name in values if name not in outputs)
     if not outputs:
-        return Export(None, (), (), left_out)
+        return Export(None, left_out)
+    # The network's inputs, and any outputs of left-out layers that the graph reads.
+    inputs = [name for name in values if name not in outputs]
     body = pb.GraphProto(
         name=network.name,
         node=graph.nodes,
@@ -68,7 +66,7 @@ def export(network: Network) -> Export:
     )
     model = pb.ModelProto(ir_version=_IR_VERSION, producer_name="refmodel", graph=body)
     model.opset_import.add(domain="", version=_OPSET)
-    return Export(model.SerializeToString(), inputs, tuple(outputs), left_out)
+    return Export(model.SerializeToString(), left_out)
 
 
 def export_onnx(network: Network, out: str | PathLike[str], *, force: bool = False) -> None:

@@ -215,8 +215,7 @@ class Aims:
     def _limits(self) -> tuple[Array, Array]:
         """For each channel, the rounded values at which the output stops following."""
         stage = self._model.stage
-        low, high = stage.clamp or stage.cast.range
-        low = max(low, stage.zero_point) if stage.relu else low
+        low, high = stage.limits
         added = stage.bias.ravel() + stage.zero_point + self._low * 0
         return low - added, high - added
 

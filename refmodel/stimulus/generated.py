@@ -60,9 +60,10 @@ class Generated:
             spec = self.network.specs[name]
             maps[name] = np.empty((len(cases), *spec.shape), spec.type.dtype)
             for at, case in enumerate(cases):
-                is_directed = case in directed
-                made = self._corners[case - directed.start][name] if is_directed else None
-                maps[name][at] = self._case(name, case) if made is None else made
+                if case in directed:
+                    maps[name][at] = self._corners[case - directed.start][name]
+                else:
+                    maps[name][at] = self._case(name, case)
         return maps
 
     def _case(self, name: str, case: int) -> Array:
