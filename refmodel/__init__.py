@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from refmodel.vectorset.qualify import qualify as qualify
     from refmodel.vectorset.verify import verify as verify
 
-# Designs are confidential. onnxruntime reads this as it is imported; its API switch is too late.
+# Designs are confidential. onnxruntime reads this as it is imported, before any call can reach it.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 _HOMES = {

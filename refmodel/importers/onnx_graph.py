@@ -1,7 +1,7 @@
 """An ONNX model's nodes, with every shape and constant as onnxruntime works it out."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from math import prod
@@ -82,8 +82,18 @@ def _in_onnxruntime() -> Iterator[None]:
 class Graph:
     """The nodes between a model's one input and its outputs, less any trailing softmax."""
 
-    def __init__(self, model: ModelProto, known: Collection[str], case: Dims | None = None) -> None:
-        """`case` is the input's shape without the batch, for a model that leaves it open."""
+    def __init__(
+        self,
+        model: ModelProto,
+        known: Collection[str],
+        case: Dims | None = None,
+        rewrite: Callable[[ModelProto], None] | None = None,
+    ) -> None:
+        """`case` is the input's shape without the batch, for a model that leaves it open.
+
+        `rewrite` edits each model before onnxruntime gets it.
+        """
+        self._rewrite = rewrite
         self.model, self.notes = model, list[str]()
         nodes = [Node.of(proto) for proto in model.graph.node]
         self.producers = {name: node for node in nodes for name in node.proto.output if name}
@@ -186,6 +196,8 @@ class Graph:
             opsets = [entry for entry in self.model.opset_import if entry.domain in _DOMAINS]
             version = max(self.model.ir_version, 4)  # before 4, constants had to be inputs too
             model = helper.make_model(graph, opset_imports=opsets, ir_version=version)
+            if self._rewrite:
+                self._rewrite(model)
             runtime = session(model.SerializeToString(), optimise)
 
         def run(x: Array) -> Mapping[str, Array]:

@@ -12,6 +12,7 @@ from refmodel.importers import onnx_nodes, onnx_qdq, quantised
 from refmodel.importers.builder import Builder, refusal
 from refmodel.importers.drafts import Draft, Table, require
 from refmodel.importers.onnx_graph import Graph, Node
+from refmodel.importers.onnx_names import Names
 from refmodel.importers.onnx_nodes import Handler
 from refmodel.importers.onnx_qdq import OUTPUT_SCALE, Fused, grid_at
 from refmodel.importers.quantised import Grid
@@ -30,7 +31,8 @@ def translate(source: Graph) -> Translation:
     if fused.refused:
         raise refusal(fused.refused)
     model, is_float = fused.model(), source.dtype.kind == "f"
-    graph, first = Graph(model, _HANDLERS), fused.stored[source.input].grid
+    graph = Graph(model, _HANDLERS, rewrite=_make_products_unsigned)
+    first = fused.stored[source.input].grid
     builder = onnx_nodes.start(graph, first.input_table(is_float))
     ends = onnx_nodes.walk(builder, graph, _HANDLERS)
     drafts = needed(builder.drafts, ends)
@@ -43,7 +45,7 @@ def translate(source: Graph) -> Translation:
         notes.append("Left off the trailing DequantizeLinear.")
     if any(node.op in (*onnx_qdq.INTEGER_OPERATORS, "ReduceMean") for node in source.nodes):
         notes.append("Fused the float operators and their QuantizeLinear steps into integer ones.")
-    run = Graph(_with_unsigned_products(graph), ()).runner(draft.tensor for draft in drafts)
+    run = graph.runner(draft.tensor for draft in drafts)
     last = source.outputs[ends.index(drafts[-1])]
     deployed = _as_deployed(source, first, last, fused.stored[last].grid)
     return Translation(drafts, "onnxruntime's integer kernels", run, notes, as_deployed=deployed)
@@ -64,37 +66,38 @@ def _as_deployed(source: Graph, first: Grid, output: str, last: Grid) -> Callabl
     return stored_outputs
 
 
-def _with_unsigned_products(graph: Graph) -> ModelProto:
-    """The same model with 128 added to signed operands and to their zero points.
+def _make_products_unsigned(model: ModelProto) -> None:
+    """Adds 128 to signed operands and to their zero points.
 
-    No result changes, but CPUs without VNNI saturate the products of mixed signs.
+    No result changes, but onnxruntime has no kernel for most mixes of signs, and CPUs without VNNI
+    saturate the products of the others.
     """
-    model = ModelProto()
-    model.CopyFrom(graph.model)
-    del model.graph.node[:]
-    model.graph.initializer.append(numpy_helper.from_array(np.array(128, np.int32), "refmodel/128"))
+    graph, names = model.graph, Names(model.graph)
+    signed = {tensor.name for tensor in graph.initializer if tensor.data_type == TensorProto.INT8}
+    offset, nodes = names.new(), list(graph.node)
+    graph.initializer.append(numpy_helper.from_array(np.array(128, np.int32), offset))
+    del graph.node[:]
 
-    def moved(name: str, result: str, op: str, to: int) -> str:
-        wide, total = f"{result}/wide", f"{result}/moved"
-        model.graph.node.append(helper.make_node("Cast", [name], [wide], to=TensorProto.INT32))
-        model.graph.node.append(helper.make_node(op, [wide, "refmodel/128"], [total]))
-        model.graph.node.append(helper.make_node("Cast", [total], [result], to=to))
+    def moved(name: str, op: str, to: int, result: str) -> str:
+        wide, total = names.new(), names.new()
+        graph.node.append(helper.make_node("Cast", [name], [wide], to=TensorProto.INT32))
+        graph.node.append(helper.make_node(op, [wide, offset], [total]))
+        graph.node.append(helper.make_node("Cast", [total], [result], to=to))
         return result
 
-    for node in graph.nodes:
-        proto = type(node.proto)()
-        proto.CopyFrom(node.proto)
-        for n, name in enumerate(node.inputs if node.op in _BIAS else ()):
-            if name and graph.dtypes[name] == np.int8:
-                proto.input[n] = moved(
-                    name, f"refmodel/{node.output}/{n}", "Add", TensorProto.UINT8
-                )
-        is_signed = node.op in _BIAS and graph.dtypes[node.output] == np.int8
-        proto.output[0] = f"refmodel/{node.output}/unsigned" if is_signed else node.output
-        model.graph.node.append(proto)
-        if is_signed:
-            moved(proto.output[0], node.output, "Sub", TensorProto.INT8)
-    return model
+    for node in nodes:
+        output = node.output[0]
+        if node.op_type in _BIAS:
+            output_zero = OUTPUT_SCALE[node.op_type] + 1
+            if signed.intersection(node.input[output_zero : output_zero + 1]):
+                node.output[0] = names.new()
+            for operand in ((0, 2), (3, 5), (output_zero,)):  # each ends with its zero point
+                if operand[-1] < len(node.input) and node.input[operand[-1]] in signed:
+                    for n in operand:
+                        node.input[n] = moved(node.input[n], "Add", TensorProto.UINT8, names.new())
+        graph.node.append(node)
+        if node.output[0] != output:
+            moved(node.output[0], "Sub", TensorProto.INT8, output)
 
 
 def _input(builder: Builder, graph: Graph, node: Node, position: int = 0) -> Grid:

@@ -16,6 +16,7 @@ from refmodel.importers import onnx_nodes
 from refmodel.importers.builder import UNKNOWN_OPERATOR
 from refmodel.importers.drafts import Unsupported, require
 from refmodel.importers.onnx_graph import RESHAPES, Graph, Node
+from refmodel.importers.onnx_names import Names
 from refmodel.importers.quantised import Grid, checked_scales
 
 MICROSOFT = "com.microsoft"
@@ -73,6 +74,7 @@ class Fused:
 
     def __init__(self, graph: Graph) -> None:
         self._graph, self._nodes, self._constants = graph, list[NodeProto](), dict[str, Array]()
+        self._names = Names(graph.model.graph)
         self.stored: dict[str, Stored] = {}
         self.refused: list[tuple[str, str]] = []
         self.notes: list[str] = []
@@ -124,7 +126,7 @@ class Fused:
         """Arrays among the inputs become constants. The node keeps the name of the source's."""
         names = []
         for item in inputs:
-            names.append(item if isinstance(item, str) else f"refmodel/{len(self._constants)}")
+            names.append(item if isinstance(item, str) else self._names.new())
             if not isinstance(item, str):
                 self._constants[names[-1]] = np.asarray(item)
         domain = MICROSOFT if op in INTEGER_OPERATORS.values() and op not in _STANDARD else ""
@@ -156,7 +158,7 @@ class Fused:
         if x.grid == grid:
             self.stored[node.output] = x
             return
-        reals = f"refmodel/{node.output}"
+        reals = self._names.new()
         self._emit(node, "DequantizeLinear", [x.name, *_pair(x.grid)], reals)
         self._give(node, "QuantizeLinear", [reals, *_pair(grid)], grid)
 
@@ -240,7 +242,7 @@ class Fused:
         rank = len(self._graph.dims[node.inputs[0]])
         axes = {axis % rank for axis in onnx_nodes.reduced_axes(self._graph, node)}
         require(axes == {2, 3} and rank == 4, "it must reduce rows and columns, and no more")
-        pooled = f"refmodel/{node.output}"
+        pooled = self._names.new()
         self._emit(node, "QLinearGlobalAveragePool", inputs, pooled)
         self._give(node, "Reshape", [pooled, np.array(self._graph.dims[node.output])], y)
 

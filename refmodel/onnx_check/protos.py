@@ -1,17 +1,19 @@
 """ONNX's protobuf messages.
 
 Importing the `onnx` package takes longer than all the rest of the main job, and writing a graph
-needs only its generated message classes. So that one module is loaded, under its usual name, where
-a later `import onnx` finds it.
+needs only its generated message classes. So that one module is run by itself, and is left out of
+`sys.modules`: a later `import onnx` must load it in the usual way, or the package would lack it.
 """
 
 import sys
 from collections.abc import Sequence
+from importlib import import_module
 from importlib.machinery import PathFinder
 from importlib.util import find_spec, module_from_spec
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from google.protobuf.internal import api_implementation
 
 from refmodel.fixed import Array
 
@@ -20,14 +22,16 @@ __all__ = ["element_type", "node", "pb", "port", "tensor"]
 
 def _messages() -> Any:
     name = "onnx.onnx_ml_pb2"
-    if name not in sys.modules:
-        package = find_spec("onnx")
-        spec = PathFinder.find_spec(name, package.submodule_search_locations if package else [])
-        if spec is None or spec.loader is None:
-            raise ModuleNotFoundError(f"No module named {name!r}")
-        sys.modules[name] = module_from_spec(spec)
-        spec.loader.exec_module(sys.modules[name])
-    return sys.modules[name]
+    # Only protobuf's usual backend, upb, gives the same classes when a module is run twice.
+    if "onnx" in sys.modules or api_implementation.Type() != "upb":
+        return import_module(name)
+    package = find_spec("onnx")
+    spec = PathFinder.find_spec(name, package.submodule_search_locations if package else [])
+    if spec is None or spec.loader is None:
+        raise ModuleNotFoundError(f"No module named {name!r}")
+    module = module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
 
 
 if TYPE_CHECKING:

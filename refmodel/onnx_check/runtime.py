@@ -11,6 +11,8 @@ from refmodel.network import Maps
 
 def session(model: bytes | str, optimise: bool = False) -> Any:
     """An onnxruntime session on the CPU."""
+    # The variable that refmodel sets comes too late for a program that imported onnxruntime first.
+    onnxruntime.disable_telemetry_events()
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1  # batches are spread over the cores instead
     options.log_severity_level = 4

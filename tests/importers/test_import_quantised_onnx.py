@@ -1,6 +1,7 @@
 """QDQ and QOperator models against onnxruntime, run on the file as it is."""
 
 import warnings
+from itertools import product
 
 import numpy as np
 import onnx
@@ -218,3 +219,47 @@ def test_all_unsupported_nodes_are_named(tmp_path):
         import_model(m.save(tmp_path), tmp_path / "out")
     for part in ("3 nodes", "hardswish_2", "sigmoid_8", "'conv_5': its weights"):
         assert part in str(error.value)
+
+
+def exact_grid(m, x, dtype):
+    """A power of two, so that onnxruntime's float operators are an oracle."""
+    zero = dtype(3 if dtype is S8 else 120)
+    return m.DequantizeLinear(m.QuantizeLinear(x, 0.125, zero), 0.125, zero)
+
+
+def exact_weights(m, shape, dtype):
+    zero = 0 if dtype is S8 else 128
+    return m.DequantizeLinear(
+        (m.rng.integers(-9, 10, shape) + zero).astype(dtype), 2.0**-4, dtype(zero)
+    )
+
+
+def assert_same_as_float_operators(path, out):
+    result = import_model(path, out, cases=6)
+    first, last = result.network.specs["input"], result.network.layers[-1].output
+    x = extremes_and_noise(first.shape, 12, first.type.dtype.type)
+    theirs = in_onnxruntime(path, (np.float32(x) - first.zero_point) / 8) * 8 + last.zero_point
+    np.testing.assert_array_equal(last_layer(result, x).reshape(theirs.shape), theirs)
+    assert len(np.unique(theirs)) > 8
+
+
+@pytest.mark.parametrize("stem", ["t", "refmodel/"])
+def test_added_names_meet_no_others(tmp_path, stem):
+    m = Onnx((1, 8, 3, 3))
+    y = exact_grid(m, "x", S8)
+    for _ in range(24):
+        y = exact_grid(m, m.Conv(y, exact_weights(m, (8, 8, 1, 1), S8)), S8)
+    renamed = {node.output[0]: f"{stem}{n}" for n, node in enumerate(m.nodes)}
+    for names in (each for node in m.nodes for each in (node.input, node.output)):
+        names[:] = [renamed.get(name, name) for name in names]
+    assert_same_as_float_operators(m.save(tmp_path), tmp_path / "out")
+
+
+@pytest.mark.parametrize("op", ["Conv", "MatMul", "Gemm"])
+@pytest.mark.parametrize("types", list(product([S8, U8], repeat=3)))
+def test_every_mix_of_signs(tmp_path, op, types):
+    m = Onnx((1, 4, 3, 3))
+    x = exact_grid(m, "x", types[0])
+    x, shape = (x, (5, 4, 2, 2)) if op == "Conv" else (m.Flatten(x), (36, 5))
+    exact_grid(m, getattr(m, op)(x, exact_weights(m, shape, types[1])), types[2])
+    assert_same_as_float_operators(m.save(tmp_path), tmp_path / "out")
