@@ -8,7 +8,7 @@ import hashlib
 import json
 import os
 import shutil
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -16,6 +16,11 @@ from refmodel.errors import InputError
 
 MANIFEST = "manifest.json"  # the record of a vector set
 STAGING = ".refmodel-staging"
+BINARY_ENDINGS = (".npy", ".onnx", ".raw")
+_BLOCK_BYTES = 1 << 20
+
+Listing = Callable[[Path], Mapping[str, str]]
+"""Gives the hashes in a record, by file name. It raises InputError if the record is not ours."""
 
 
 def sha256(path: Path) -> str:
@@ -23,14 +28,44 @@ def sha256(path: Path) -> str:
         return hashlib.file_digest(stream, "sha256").hexdigest()
 
 
+def has_hash(path: Path, digest: str) -> bool:
+    """Whether a file is as it was written, but for line ends that a checkout made CRLF."""
+    if sha256(path) == digest:
+        return True
+    return path.suffix not in BINARY_ENDINGS and sha256_with_lf(path) == digest
+
+
+def sha256_with_lf(path: Path) -> str:
+    digest = hashlib.sha256()
+    with path.open("rb") as stream:
+        while block := stream.read(_BLOCK_BYTES):
+            if block.endswith(b"\r"):
+                block += stream.read(1)
+            digest.update(block.replace(b"\r\n", b"\n"))
+    return digest.hexdigest()
+
+
+def _listed(record: Path) -> dict[str, str]:
+    """Reads what `write_record` wrote."""
+    try:
+        files = json.loads(record.read_bytes())["files"]
+        return {name: entry["sha256"] for name, entry in files.items()}
+    except (ValueError, LookupError, TypeError, AttributeError):
+        raise InputError(f"{record} is damaged") from None
+
+
 @contextmanager
 def staged(
-    folder: Path, names: Collection[str], record: str, force: bool, sources: Collection[Path] = ()
+    folder: Path,
+    names: Collection[str],
+    record: str,
+    force: bool,
+    sources: Collection[Path] = (),
+    listing: Listing = _listed,
 ) -> Iterator[Path]:
     """Gives a folder in which to write `names` and `record`, and then moves them into `folder`.
 
-    The record must hold {"files": {name: {"sha256": ...}}}. `sources` are files that the group is
-    made from, which only `force` may change.
+    `sources` are files that the group is made from, which only `force` may change.
     """
     from filelock import FileLock, Timeout
 
@@ -50,20 +85,14 @@ def staged(
     try:
         _move_in(ready, folder)  # finishes the job of a run that was killed while moving files
         shutil.rmtree(new, ignore_errors=True)
-        owner = _Owner(folder, record)
+        owner = _Owner(folder, record, listing)
         owner.require_room(names, force)
         new.mkdir()
         yield new
         owner.require_room(names, force)
         stale = [name for name in owner.files() if name not in names]
-        for path in () if force else sources:
-            is_here = path.resolve().parent == folder.resolve()
-            is_new = is_here and path.name in names and sha256(new / path.name) != sha256(path)
-            if is_new or (is_here and path.name in stale):
-                raise InputError(
-                    f"{path} is read by this run, and would be changed or removed; "
-                    "use another --out, or --force"
-                )
+        if not force:
+            _require_unchanged(sources, folder, new, stale)
         (new / _PLAN).write_text(json.dumps({"record": record, "remove": stale}))
         new.rename(ready)
         _move_in(ready, folder)
@@ -74,6 +103,21 @@ def staged(
         for path in made:
             with suppress(OSError):
                 path.rmdir()
+
+
+def _require_unchanged(
+    sources: Collection[Path], folder: Path, new: Path, stale: list[str]
+) -> None:
+    for source in sources:
+        path = source.resolve()
+        if not path.is_file() or not path.parent.samefile(folder):
+            continue
+        successor = new / path.name
+        if path.name in stale or (successor.exists() and not has_hash(path, sha256(successor))):
+            raise InputError(
+                f"{source} is read by this run, and would be changed or removed; "
+                "use another --out, or --force"
+            )
 
 
 _PLAN = ".plan"
@@ -96,17 +140,13 @@ def _move_in(ready: Path, folder: Path) -> None:
 class _Owner:
     """Tells the files that we wrote, unedited, from all others."""
 
-    def __init__(self, folder: Path, record: str) -> None:
+    def __init__(self, folder: Path, record: str, listing: Listing) -> None:
         self._folder, self._record = folder, record
-        self._seen: dict[tuple[str, int, int], str] = {}
+        self._seen: dict[tuple[str, int, int], bool] = {}
         try:
-            files = json.loads((folder / record).read_bytes())["files"]
-            self._hashes = {name: entry["sha256"] for name, entry in files.items()}
-        except (OSError, ValueError, LookupError, TypeError, AttributeError):
+            self._hashes = listing(folder / record)
+        except (OSError, InputError):
             self._hashes = {}
-
-    def lists(self, name: str) -> bool:
-        return name in self._hashes
 
     def files(self) -> list[str]:
         return [path.name for path in self._folder.iterdir() if self._is_ours(path)]
@@ -116,8 +156,8 @@ class _Owner:
             return False
         key = (path.name, path.stat().st_size, path.stat().st_mtime_ns)
         if key not in self._seen:
-            self._seen[key] = sha256(path)
-        return bool(self._seen[key] == self._hashes[path.name])
+            self._seen[key] = has_hash(path, self._hashes[path.name])
+        return self._seen[key]
 
     def require_room(self, names: Collection[str], force: bool) -> None:
         for name in (*names, self._record):
@@ -145,27 +185,3 @@ def write_files(folder: Path, contents: Mapping[str, bytes], kind: str, force: b
 def write_record(staging: Path, names: Collection[str], record: str) -> None:
     files = {name: {"sha256": sha256(staging / name)} for name in names}
     (staging / record).write_text(json.dumps({"files": files}, indent=1) + "\n")
-
-
-def write_file(path: Path, data: bytes, mark: bytes, force: bool) -> None:
-    """Write one file whole. An existing one is replaced only if it starts as ours do.
-
-    `mark` is text that such files have in their first kilobyte.
-    """
-    if path.is_dir():
-        raise InputError(f"{path} is a folder; give a file name")
-    if path.exists() and not path.is_file():
-        path.write_bytes(data)  # a pipe or a device, such as /dev/stdout
-        return
-    if path.exists() and not force:
-        with path.open("rb") as stream:
-            start = stream.read(1024)
-        if (start and mark not in start) or _Owner(path.parent, MANIFEST).lists(path.name):
-            raise InputError(f"{path} was not written by this command; replace it with --force")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.{os.getpid()}.part")
-    try:
-        partial.write_bytes(data)
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)

@@ -1,5 +1,6 @@
 """Nothing is lost, nothing half-written looks good, and nothing absurd is attempted."""
 
+import json
 import os
 import resource
 import shutil
@@ -53,7 +54,21 @@ def test_regenerating_replaces_only_the_set_s_own_files(cli):
     cli(SMALL, "--force")
     cli("verify set")
     assert contents()["my_dump.hex"] == b"mine"
-    assert len(list(Path("set").iterdir())) == 7
+    listed = refmodel.VectorSet("set").manifest.files
+    assert contents().keys() - listed == {"manifest.json", ".gitattributes", "my_dump.hex"}
+
+
+def test_another_tool_s_manifest_gives_no_right_to_its_files(cli):
+    Path("set").mkdir()
+    Path("set/top.v").write_text("module top; endmodule")
+    files = {"top.v": {"sha256": folder.sha256(Path("set/top.v"))}}
+    for keys in ({"project": "chip"}, {"format_version": 1}):
+        Path("set/manifest.json").write_text(json.dumps(keys | {"files": files}))
+        before = contents()
+        assert "manifest.json was not written by this command" in cli(SMALL, status=2).stderr
+        assert contents() == before
+    cli(SMALL, "--force")
+    assert Path("set/top.v").exists()
 
 
 @pytest.mark.parametrize("name", ["network.toml", "manifest.json", "model.onnx"])
@@ -67,10 +82,14 @@ def test_a_user_s_file_with_one_of_our_names_is_in_the_way(cli, name):
 def test_a_run_does_not_change_the_files_that_it_reads(cli):
     cli(SMALL)
     before = contents()
+    Path("link.hex").symlink_to("set/input.hex")
     for options in (
         "--input set/input.hex --cases 1",
         "--set conv1.weights.file=set/conv1.weights.hex --weight-layout hwio",
         "--set conv1.weights.file=set/conv1.weights.hex --format dec",
+        "--input link.hex --cases 1",
+        "--net set --weight-layout hwio",
+        "--net set/network.toml --set conv1.stride=2",
     ):
         assert (
             "is read by this run"
@@ -78,8 +97,18 @@ def test_a_run_does_not_change_the_files_that_it_reads(cli):
         )
     assert "--force" in cli("export-onnx --out set/model.onnx", status=2).stderr
     assert contents() == before
-    cli("gen-vectors --net set --input set/input.hex --weight-layout hwio --out set")
+    cli("gen-vectors --net set --stimulus random --cases 3 --out set")  # changes only the cases
+    cli("gen-vectors --net set --input set/input.hex --weight-layout hwio --out set --force")
     cli("verify set")
+
+
+@pytest.mark.parametrize("layer", ["conv1", "pool1"])
+def test_a_set_is_not_cut_down_to_one_of_its_own_layers(cli, layer):
+    cli("gen-vectors --layer conv1:pool1 --stimulus random --cases 1 --out set")
+    before = contents()
+    line = f"gen-vectors --net set --layer {layer} --stimulus random --out set"
+    assert "is read by this run" in cli(line, status=2).stderr
+    assert contents() == before
 
 
 def test_a_link_is_replaced_and_not_followed(cli):
@@ -99,6 +128,84 @@ def test_single_files_replace_only_their_own_kind(cli):
     small = Path("ours.onnx").stat().st_size
     cli("export-onnx --out ours.onnx")
     assert Path("ours.onnx").stat().st_size > small
+
+
+@pytest.mark.parametrize(
+    ("line", "old", "new"),
+    [
+        ("export-onnx --net prewitt --out", b"prewitt", b"my edge"),
+        ("report set --no-qualify --out", b"</h1>", b"</h1><p>Signed off</p>"),
+        ("compare set dump.hex --junit", b"MATCH", b"Signed off"),
+    ],
+)
+def test_an_edited_file_of_ours_is_the_user_s(cli, line, old, new):
+    cli(SMALL)
+    shutil.copy("set/conv1.output.hex", "dump.hex")
+    path = Path("result")
+    cli(line, path)
+    written = path.read_bytes()
+    for edited in (written.replace(old, new), written + b"a note"):
+        path.write_bytes(edited)
+        assert "is not as this command wrote it" in cli(line, path, status=2).stderr
+        cli(line, path, "--no-such-option", status=2)
+        assert path.read_bytes() == edited
+        cli(line, path, "--force")
+        assert path.read_bytes() == written
+    assert "was not written by this command" in cli(line, "dump.hex", status=2).stderr
+
+
+def test_an_edited_imported_network_is_the_user_s(cli, data):
+    line = f"import {data}/models/mnist_qoperator.onnx --cases 1 --out net"
+    cli(line)
+    with Path("net/network.toml").open("a") as stream:
+        stream.write("# mine\n")
+    before = contents("net")
+    assert "has been edited" in cli(line, status=2).stderr
+    assert contents("net") == before
+
+
+@pytest.mark.parametrize("format", ["hex", "dec", "real", "coe", "mif", "ihex", "c"])
+def test_a_set_with_crlf_line_ends_is_the_same_set(cli, format):
+    cli(SMALL, "--format", format, "--cases", 1, "--set", "input.shape=[1,5,5]", "--trace")
+    file = refmodel.VectorSet("set").files["conv1.output"]
+    shutil.copy(Path("set", file), ".")
+    for name, data in contents().items():
+        if name != "model.onnx":
+            Path("set", name).write_bytes(data.replace(b"\n", b"\r\n"))
+    cli("verify set")
+    cli("compare set", file)
+    cli("explain set --at 0,0,0,0")
+    cli("report set --out page.html")
+    cli("testbench set --lang sv --out tb")
+    cli("show --net set")
+    cli(SMALL, "--format", format)
+
+
+def test_a_binary_file_with_converted_line_ends_is_not_believed(cli):
+    cli(SMALL, "--format", "raw")
+    path = Path("set/input.raw")
+    path.write_bytes(path.read_bytes().replace(b"\r\n", b"\n").replace(b"\n", b"\r\n"))
+    assert "line ends" in cli("verify set", status=1).stderr
+
+
+def test_git_leaves_a_set_s_bytes_alone(cli, need):
+    need("git")
+    Path("set").mkdir()
+    Path("set/notes.txt").write_text("mine\n")
+    cli(SMALL, "--format", "raw", "--set", "input.range=[10,100]", "--trace")  # looks like text
+    git = "git -c core.autocrlf=true -c user.name=a -c user.email=a@example.com"
+    script = f"{git} init . && {git} add set && {git} commit -m set && {git} clone . clone"
+    subprocess.run(script, shell=True, check=True, capture_output=True)
+    before, after = contents(), contents("clone/set")
+    assert {name for name in before if before[name] != after[name]} <= {
+        ".gitattributes",
+        "notes.txt",
+    }
+    assert after["notes.txt"] == b"mine\r\n"
+
+    Path("set/.gitattributes").write_text("mine")
+    cli(SMALL)
+    assert contents()[".gitattributes"] == b"mine"
 
 
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM, signal.SIGINT])

@@ -4,11 +4,15 @@ import errno
 import os
 import signal
 import sys
+from contextlib import suppress
 from importlib import import_module
+from itertools import pairwise
+from pathlib import Path
 from typing import Any
 
 import click
 
+from refmodel import sealed
 from refmodel.errors import CheckError, InputError
 
 _COMMANDS = (
@@ -26,7 +30,29 @@ _COMMANDS = (
 )
 
 
+_RESULTS = {"compare": ("--junit", sealed.JUNIT), "report": ("--out", sealed.REPORT)}
+"""By command, the option that names a file which can say "pass", and that file's kind."""
+
+
+def _withdraw_results(args: list[str]) -> None:
+    """This comes before parsing and imports, so that no usage error or kill leaves an old pass."""
+    command = next((word for word in args if word in _COMMANDS), None)
+    if command not in _RESULTS or "-h" in args or "--help" in args:
+        return
+    option, kind = _RESULTS[command]
+    paths = [word.partition("=")[2] for word in args if word.startswith(f"{option}=")]
+    paths += [value for word, value in pairwise(args) if word == option]
+    for path in paths:
+        with suppress(OSError):  # the command reports this when it comes to write
+            kind.withdraw(Path(path), "--force" in args)
+
+
 class _Commands(click.Group):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        if not ctx.resilient_parsing:  # as it is for a shell's completion
+            _withdraw_results(args)
+        return super().parse_args(ctx, args)
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(_COMMANDS)
 

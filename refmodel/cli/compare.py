@@ -3,6 +3,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from refmodel import sealed
 from refmodel.cli import options, output
 from refmodel.errors import RefmodelError
 
@@ -27,23 +28,22 @@ def command(
     from refmodel.compare import compare_dump
     from refmodel.compare.junit import write_junit
 
+    if junit:
+        sealed.JUNIT.require_room(junit, force)
     try:
         results = compare_dump(vectors, dump, **rest)
-    except RefmodelError as error:
+    except (RefmodelError, OSError) as error:
         if junit:
             write_junit(error, vectors.name, junit, force)
         raise
+    if junit:  # before anything is printed, since stdout may be closed
+        write_junit(results, vectors.name, junit, force)
     if as_json:
         output.print_json(results.as_json())
     else:
         _print(results, vectors)
-    if (
-        dump.resolve().parent == vectors.resolve()
-        and dump.stem == f"{results.deciding.layer}.output"
-    ):
+    if results.deciding.is_own_file:
         output.warn(f"{dump} is the set's own golden file, so this says nothing about a design")
-    if junit:
-        write_junit(results, vectors.name, junit, force)
     raise SystemExit(0 if results.match else 1)
 
 

@@ -1,59 +1,140 @@
-"""Finding each layer's dump in a folder."""
+"""Finding each layer's dump in a folder, which may also hold the golden files for $readmemh."""
 
 import re
+from dataclasses import dataclass, field
 from pathlib import Path
 
+from refmodel import memory
 from refmodel.errors import InputError
+from refmodel.folder import MANIFEST, has_hash, sha256_with_lf
 from refmodel.vectorset import VectorSet
+from refmodel.vectorset.opened import tensor_name
 
 _NO_DUMPS = (
-    ".log",
-    ".vcd",
-    ".fst",
-    ".wlf",
-    ".xml",
-    ".json",
-    ".html",
-    ".sv",
-    ".v",
-    ".vhd",
-    ".py",
-    ".h",
-    ".bak",
+    *(".log", ".vcd", ".fst", ".ghw", ".wlf", ".xml", ".json", ".html", ".toml", ".onnx"),
+    *(".sv", ".svh", ".v", ".vhd", ".py", ".h", ".c", ".sh", ".bak"),
 )
-_OTHER_WORDS = {"input", "in", "weights", "bias", "table", "trace", "multiplier", "shift", "zero"}
+_OPERAND_WORDS = {"input", "in", "weights", "bias", "table", "trace", "multiplier", "shift", "zero"}
+_GOLDEN_WORDS = {"golden", "gold", "expected", "expect", "exp", "reference", "ref"}
+_OUTPUT_WORDS = {"out", "output", "outputs", "result", "results", "actual", "got"}
+_DUMP_WORDS = {*_OUTPUT_WORDS, "dump", "dut", "rtl", "capture"}
+
+_SAMPLE_BYTES = 1 << 16
+_COMMENT = re.compile(rb"(?://|#|--).*")
+_NUMBER = re.compile(rb"[-+@]?(?:\d*'s?[bodh])?(?:[0-9a-fxzuw_.]|e[-+])+:?", re.IGNORECASE)
 
 
-def dumps_in(folder: Path, vectors: VectorSet) -> tuple[dict[str, Path], list[str]]:
-    """The dumps by layer, and the other files. A dump has its layer's name in its own."""
-    names = sorted((layer.name for layer in vectors.network.layers), key=len, reverse=True)
-    own = vectors.manifest.files if folder.samefile(vectors.folder) else {}
-    found, ignored = dict[str, Path](), []
-    for path in sorted(folder.iterdir()):
-        is_other = path.name in own or path.suffix.lower() in _NO_DUMPS or path.name.startswith(".")
-        layer = None if is_other or not path.is_file() else _layer_of(path, names)
-        if layer in found:
+@dataclass
+class Folder:
+    """A folder's files, sorted by what they may be."""
+
+    dumps: dict[str, Path] = field(default_factory=dict)
+    """By layer. A dump has its layer's name in its own."""
+    golden: list[Path] = field(default_factory=list)
+    """Golden outputs, and copies of them."""
+    unnamed: list[Path] = field(default_factory=list)
+    """Not named as a layer's dump, yet they could be one."""
+
+    @classmethod
+    def of(cls, folder: Path, vectors: VectorSet) -> "Folder":
+        found, named = cls(), dict[str, list[Path]]()
+        layers = sorted((layer.name for layer in vectors.network.layers), key=len, reverse=True)
+        outputs = {vectors.files[f"{layer}.output"] for layer in layers}
+        others = {MANIFEST, *vectors.manifest.files} - outputs
+        hashes = {vectors.manifest.files[file].sha256 for file in outputs}
+        own, is_copied = own_files(vectors), _holds_the_set(folder, vectors)
+        for path in sorted(folder.iterdir()):
+            if not path.is_file() or path.name.startswith(".") or path.name in others:
+                continue
+            layer, words = _read_name(path, layers)
+            if identity(path) in own or (is_copied and path.name in outputs):
+                found.golden.append(path)
+            elif words & _OPERAND_WORDS and not words & _OUTPUT_WORDS:
+                continue
+            elif layer and _is_named_as_a_dump(path, words):
+                named.setdefault(layer, []).append(path)
+            elif _could_be_a_dump(path, words, vectors):
+                is_golden = words & _GOLDEN_WORDS and sha256_with_lf(path) in hashes
+                (found.golden if is_golden else found.unnamed).append(path)
+        for layer, paths in named.items():
+            found._choose(layer, paths, vectors)
+        return found
+
+    def _choose(self, layer: str, paths: list[Path], vectors: VectorSet) -> None:
+        """Of several files, those that equal the golden one may be copies, and so give way."""
+        file = vectors.files[f"{layer}.output"]
+        others = paths
+        if len(paths) > 1:
+            others = [path for path in paths if not _is_copy(path, file, vectors)]
+        if len(others) > 1:
             raise InputError(
-                f"{found[layer]} and {path.name} are both named after {layer}; "
+                f"{others[0]} and {others[1].name} are both named after {layer}; "
                 "move one, or compare a single file"
             )
-        if layer:
-            found[layer] = path
-        elif not is_other and path.is_file():
-            ignored.append(path.name)
-    if not found:
-        example = f"{vectors.network.layers[-1].name}.hex"
-        raise InputError(f"{folder} holds no dump named after a layer, such as {example}")
-    return found, ignored
+        self.dumps[layer] = min(others or paths, key=lambda path: path.name == file)
+        self.golden += [path for path in paths if path != self.dumps[layer]]
 
 
-def _layer_of(path: Path, names: list[str]) -> str | None:
-    for name in names:
-        rest, count = re.subn(
-            rf"(?<![a-z0-9]){re.escape(name.lower())}(?![0-9]|(?<=[a-z])[a-z])",
-            " ",
-            path.name.lower(),
-        )
+def identity(path: Path) -> tuple[int, int]:
+    """The same for a file and for every link to it."""
+    status = path.stat()
+    return status.st_dev, status.st_ino
+
+
+def own_files(vectors: VectorSet) -> set[tuple[int, int]]:
+    paths = (vectors.folder / file for file in vectors.manifest.files)
+    return {identity(path) for path in paths if path.exists()}
+
+
+def _is_named_as_a_dump(path: Path, words: set[str]) -> bool:
+    is_golden = words & _GOLDEN_WORDS and not words & {"dut", "actual"}
+    return not (is_golden or words & _OPERAND_WORDS or path.suffix.lower() in _NO_DUMPS)
+
+
+def _is_copy(path: Path, file: str, vectors: VectorSet) -> bool:
+    return path.is_file() and has_hash(path, vectors.manifest.files[file].sha256)
+
+
+def _holds_the_set(folder: Path, vectors: VectorSet) -> bool:
+    """Whether the set was copied here, input and all, and no design has written over an output."""
+    network = vectors.network
+    files = {name: vectors.files[tensor_name(network, name)] for name in network.specs}
+    here = {name: file for name, file in files.items() if (folder / file).exists()}
+    if not here.keys() & network.inputs.keys():
+        return False
+    return all(_is_copy(folder / file, file, vectors) for file in here.values())
+
+
+def _read_name(path: Path, layers: list[str]) -> tuple[str | None, set[str]]:
+    """The layer that a file is named after, and the other words of its name."""
+    name = path.name.lower()
+    for layer in layers:
+        pattern = rf"(?<![a-z0-9]){re.escape(layer.lower())}(?![0-9]|(?<=[a-z])[a-z])"
+        rest, count = re.subn(pattern, " ", name)
         if count:
-            return None if _OTHER_WORDS & set(re.findall(r"[a-z]+", rest)) else name
-    return None
+            return layer, set(re.findall(r"[a-z]+", rest))
+    return None, set(re.findall(r"[a-z]+", name))
+
+
+def _could_be_a_dump(path: Path, words: set[str], vectors: VectorSet) -> bool:
+    """By its content, which is mostly numbers. An empty or a binary file goes by name or size."""
+    ending = path.suffix.lower()
+    if ending in _NO_DUMPS and ending != ".log":
+        return False
+    if memory.format_of(path):
+        return True
+    with path.open("rb") as stream:
+        sample = stream.read(_SAMPLE_BYTES)
+    if b"\0" in sample:
+        outputs = (vectors.files[f"{layer.name}.output"] for layer in vectors.network.layers)
+        sizes = {vectors.path(file).stat().st_size for file in outputs}
+        is_named = bool(words & _DUMP_WORDS) and ending in (".bin", ".dat", ".txt")
+        return is_named or path.stat().st_size in sizes
+    tokens = re.findall(rb"[^\s,;]+", _COMMENT.sub(b"", sample))
+    numbers = sum(_NUMBER.fullmatch(token) is not None for token in tokens)
+    if words & _DUMP_WORDS and ending not in (".log", ".out"):
+        return 2 * numbers >= len(tokens)
+    if len(tokens) == 1:  # a seed or a count, unless one word is all that a layer has
+        depths = (vectors.storage(f"{each.name}.output").depth for each in vectors.network.layers)
+        return numbers == 1 and vectors.cases * min(depths) == 1
+    return 2 * numbers > len(tokens)

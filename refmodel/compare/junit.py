@@ -5,18 +5,17 @@ from os import PathLike
 from pathlib import Path
 from xml.etree import ElementTree
 
+from refmodel import sealed
 from refmodel.compare import words
 from refmodel.compare.result import Comparisons
-from refmodel.errors import RefmodelError
-from refmodel.folder import write_file
 
 _NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 
 
 def write_junit(
-    results: Comparisons | RefmodelError, name: str, out: str | PathLike[str], force: bool = False
+    results: Comparisons | Exception, name: str, out: str | PathLike[str], force: bool = False
 ) -> None:
-    """One test case for each layer. An error is written too, so that no earlier pass is left."""
+    """One test case for each layer. An error is written too."""
     suite = ElementTree.Element("testsuite", name="refmodel")
 
     def add(case: str, outcome: str, message: str, text: str = "") -> None:
@@ -24,7 +23,7 @@ def write_junit(
         attributes = {} if outcome == "system-out" else {"message": message}
         ElementTree.SubElement(element, outcome, attributes).text = text or message
 
-    if isinstance(results, RefmodelError):
+    if isinstance(results, Exception):
         add("compare", "error", str(results))
     else:
         for result in results.layers:
@@ -33,9 +32,11 @@ def write_junit(
             )
             lines = [result.length_problem, *rows, words.pattern(result), *words.diagnosis(result)]
             outcome = "system-out" if result.match else "failure"
+            if result.is_own_file:
+                outcome = "skipped"
             add(result.layer, outcome, words.verdict(result), "\n".join(filter(None, lines)))
         for layer in results.not_compared:
-            add(layer, "failure" if layer == results.lacks else "skipped", "there is no dump")
+            add(layer, "failure" if layer in results.lacks else "skipped", "there is no dump")
     counts = {"tests": "", "failures": "/failure", "errors": "/error", "skipped": "/skipped"}
     for key, child in counts.items():
         suite.set(key, str(len(suite.findall(f"testcase{child}"))))
@@ -44,4 +45,4 @@ def write_junit(
     ElementTree.indent(root)
     text = _NOT_IN_XML.sub("?", ElementTree.tostring(root, "unicode"))
     data = f'<?xml version="1.0" encoding="UTF-8"?>\n{text}\n'.encode()
-    write_file(Path(out), data, b'<testsuite name="refmodel"', force)
+    sealed.JUNIT.write(Path(out), data, force)

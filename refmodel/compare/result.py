@@ -54,6 +54,11 @@ class Comparison:
     hint: str | None = None
     guesses: int | None = None
     """How many were tried, if the dump was diagnosed."""
+    remedy: str | None = None
+    """Options under which an overlong dump was found to match."""
+    is_own_file: bool = False
+    """Whether the user named the golden file itself as the dump."""
+    is_one_of_several: bool = False
 
     @property
     def expected_words(self) -> int:
@@ -73,7 +78,8 @@ class Comparison:
         size = f"it has {words:,} words{after}, not {wanted:,}"
         if words == 0:
             remedy = "Lower --skip." if skip else "Did the simulation run, and close the file?"
-            remedy = "Raise --count." if self.selection.count == 0 else remedy
+            if self.selection.count == 0:
+                remedy = f"Raise --count to {wanted}."
             return f"The dump is empty{after}: {wanted:,} words are missing. {remedy}"
         if words < wanted:
             return f"The dump is {wanted - words:,} short: {size}. {self._if_short}"
@@ -81,21 +87,34 @@ class Comparison:
             return f"The dump is {words - wanted:,} too long: {size}. {self._if_long}"
         return None
 
+    def advised(self, options: str) -> str:
+        """Options hold for all the dumps of a folder, so one dump's need a command of their own."""
+        if self.is_one_of_several:
+            return f"{options} --layer {self.layer} (for {self.dump} alone)"
+        return options
+
     @property
     def _if_short(self) -> str:
         remedy = "Check that the simulation ran to its end, and --lanes, --skip and --count."
         if self.selection.count == self.words:
-            remedy = "Raise --count."
+            remedy = f"Raise --count to {self.expected_words}."
         cases, rest = divmod(self.words, self.storage.depth)
-        return remedy + f" If only the first cases ran, give --cases {cases}." * (rest == 0)
+        if rest == 0 and not self.mismatches:
+            remedy += f" If only the first cases ran, give {self.advised(f'--cases {cases}')}."
+        return remedy
 
     @property
     def _if_long(self) -> str:
-        count, extra = f"give --count {self.expected_words}", self.words - self.expected_words
-        if self.unknown_surplus == extra:
-            return f"The extra ones are unknown, as in a memory larger than the frame; {count}."
-        skip = f"--skip {self.selection.skip + extra}"
-        return f"If the extra ones follow the frame, {count}; if they lead it, {skip}."
+        count = self.advised(f"--count {self.expected_words}")
+        if self.remedy:
+            return f"The extra ones lead the frame; give {self.advised(self.remedy)}."
+        if self.mismatches:
+            return "If the extra ones are meant, --skip and --count choose the frame's words."
+        if self.unknown_surplus == self.words - self.expected_words:
+            return (
+                f"The extra ones are unknown, as in a memory larger than the frame; give {count}."
+            )
+        return f"The extra ones follow the frame; if that is meant, give {count}."
 
     @property
     def pattern(self) -> dict[str, Any] | None:
@@ -128,6 +147,7 @@ class Comparison:
             "match": self.match,
             "layer": self.layer,
             "dump": str(self.dump),
+            "own_file": self.is_own_file,
             "format": self.storage.format,
             "cases": self.cases,
             "compared": self.compared,
@@ -150,10 +170,12 @@ class Comparisons:
     layers: list[Comparison]
     not_compared: list[str] = field(default_factory=list)
     """Layers for which a folder has no dump."""
-    lacks: str | None = None
-    """The last layer, if it is among those."""
+    lacks: list[str] = field(default_factory=list)
+    """Those among them that must have one: the network's outputs, or the layer asked for."""
     ignored: list[str] = field(default_factory=list)
-    """Files in the folder that are named after no layer."""
+    """Files in the folder that could be dumps, but are named after no layer."""
+    golden: list[str] = field(default_factory=list)
+    """Files in the folder that were taken for golden files, and passed over."""
 
     @property
     def first_wrong(self) -> Comparison | None:
@@ -161,7 +183,7 @@ class Comparisons:
 
     @property
     def match(self) -> bool:
-        return bool(self.layers) and self.first_wrong is None and self.lacks is None
+        return bool(self.layers) and self.first_wrong is None and not self.lacks
 
     def __bool__(self) -> bool:
         return self.match
@@ -193,9 +215,14 @@ class Comparisons:
 
     def as_json(self) -> dict[str, Any]:
         totals = {key: getattr(self, key) for key in ("match", "compared", "mismatches", "unknown")}
+        files = {
+            "dumps": {layer.layer: str(layer.dump) for layer in self.layers},
+            "lacks": self.lacks,
+            "ignored": self.ignored,
+            "golden": self.golden,
+        }
+        whole = self.deciding.as_json() | totals | files
         if len(self.layers) == 1 and not self.not_compared:
-            return self.deciding.as_json()
+            return whole
         layers = [layer.as_json() for layer in self.layers]
-        return (
-            self.deciding.as_json() | totals | {"layers": layers, "not_compared": self.not_compared}
-        )
+        return whole | {"layers": layers, "not_compared": self.not_compared}

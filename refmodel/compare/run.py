@@ -1,14 +1,18 @@
 """`compare`, from Python."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 from refmodel import memory
+from refmodel.compare import words
+from refmodel.compare.advice import advise
 from refmodel.compare.dumps import Reading, spooled
-from refmodel.compare.folders import dumps_in
+from refmodel.compare.folders import Folder, identity, own_files
 from refmodel.compare.matching import match
 from refmodel.compare.result import Comparison, Comparisons
 from refmodel.errors import InputError
@@ -44,30 +48,103 @@ def compare_dump(
         if path.exists():
             raise InputError(f"{path} is a pipe or a device; save the dump to a file first")
         raise InputError(f"{path} does not exist; did the simulation write its dump there?")
-    order = [each.name for each in network.layers]
-    names = order[: order.index(last) + 1] if path.is_dir() else [last]
-    dumps, ignored = dumps_in(path, opened) if path.is_dir() else ({last: path}, [])
-    if not any(name in dumps for name in names):
-        raise InputError(f"{path} holds no dump of {last} or of a layer before it")
-    result = Comparisons(
-        [
-            _compared(opened, name, dumps[name], how, cases or opened.cases)
-            for name in names
-            if name in dumps
-        ],
-        [name for name in names if name not in dumps],
-        None if last in dumps else last,
-        ignored,
-    )
+    cases = cases or opened.cases
+    required = [last] if layer else _outputs(network)
+    if path.is_dir():
+        result = _compared_folder(opened, path, required, how, cases)
+    else:
+        result = Comparisons([_compared_file(opened, last, path, how, cases)])
+    compared = {each.layer for each in result.layers}
+    result.lacks = [name for name in required if name not in compared]
+    heads = _outputs(network)
+    if len(heads) > 1:
+        result.not_compared += [n for n in heads if n not in {*compared, *result.not_compared}]
+
     wrong = result.first_wrong
-    if wrong is not None and wrong.mismatches and layer is None and path.is_file():
-        _require_the_right_layer(opened, wrong)
-    if diagnose and wrong is not None and wrong.mismatches:
+    if wrong is None or not wrong.mismatches:
+        return result
+    how = replace(how, format=wrong.storage.format)
+    if layer is None and path.is_file():
+        _require_the_right_layer(opened, wrong, how)
+    if diagnose:
         cleared = {
             n for each in result.layers if each.match for n in _ancestors(network, each.layer)
         }
         _diagnose(opened, wrong, _ancestors(network, wrong.layer) - cleared | {wrong.layer})
+    advise(wrong, how, partial(_attempt, opened, wrong.layer, wrong.dump, cases=cases))
     return result
+
+
+def _compared_file(
+    vectors: VectorSet, layer: str, path: Path, how: Reading, cases: int
+) -> Comparison:
+    """The golden file may be named outright, as a smoke test, but not through a link."""
+    is_own = identity(path) in own_files(vectors)
+    is_outright = path.name in vectors.manifest.files and path.parent.samefile(vectors.folder)
+    if is_own and not is_outright:
+        raise InputError(
+            f"{path} is a link to a file of the set; give the file that the design wrote"
+        )
+    result = _compared(vectors, layer, path, how, cases)
+    result.is_own_file = is_own and result.match
+    return result
+
+
+def _compared_folder(
+    vectors: VectorSet, path: Path, required: list[str], how: Reading, cases: int
+) -> Comparisons:
+    """The layers up to the last required one."""
+    order = [layer.name for layer in vectors.network.layers]
+    names, folder = order[: order.index(required[-1]) + 1], Folder.of(path, vectors)
+    result = Comparisons(
+        [_compared(vectors, n, folder.dumps[n], how, cases) for n in names if n in folder.dumps],
+        not_compared=[name for name in names if name not in folder.dumps],
+        ignored=[file.name for file in folder.unnamed],
+        golden=[file.name for file in folder.golden],
+    )
+    if not result.layers:
+        problem = f"{path} holds no dump of {names[-1]} or of a layer before it"
+        if result.golden:
+            problem += f" ({words.listed(result.golden)}: taken for golden files)"
+        remedy = f"name one after its layer, such as dut_{names[-1]}.txt, or give the file itself"
+        if folder.unnamed:
+            remedy += f", such as {folder.unnamed[0]}"
+        raise InputError(f"{problem}; {remedy}")
+    for each in result.layers:
+        each.is_one_of_several = len(result.layers) > 1
+    if result.match and all(name in folder.dumps for name in required):
+        # What matched may be a copy of the golden file, and the design's own dump one of these.
+        for file in folder.unnamed:
+            if not any(_matches(vectors, name, file, how, cases) for name in reversed(order)):
+                raise InputError(
+                    f"{result.deciding.dump} equals the golden values, but {file} could be the "
+                    "design's dump, and does not; give the dump itself in place of the folder, "
+                    "or move the other file"
+                )
+    return result
+
+
+def _matches(vectors: VectorSet, layer: str, path: Path, how: Reading, cases: int) -> bool:
+    try:
+        return _compared(vectors, layer, path, how, cases).match
+    except InputError:
+        return False
+
+
+def _outputs(network: Network) -> list[str]:
+    """The layers that no other reads."""
+    read = {name for layer in network.layers for name in layer.inputs}
+    return [layer.name for layer in network.layers if layer.name not in read]
+
+
+def _attempt(
+    vectors: VectorSet, layer: str, path: Path, reading: Reading, cases: int
+) -> Comparison | InputError:
+    try:
+        storage = reading.storage(vectors, layer)
+        return match(vectors, layer, path, storage, reading.selection, cases)
+    except InputError as error:
+        return error
 
 
 def _ancestors(network: Network, name: str) -> set[str]:
@@ -85,13 +162,7 @@ def _compared(vectors: VectorSet, layer: str, path: Path, how: Reading, cases: i
     if not (how.format or declared) and ours not in (*_RADICES, "raw"):
         raise InputError(f"{path}: cannot tell its format; give --format, such as hex or dec")
 
-    def attempt(reading: Reading, cases: int) -> Comparison | InputError:
-        try:
-            storage = reading.storage(vectors, layer)
-            return match(vectors, layer, path, storage, reading.selection, cases)
-        except InputError as error:
-            return error
-
+    attempt = partial(_attempt, vectors, layer, path)
     chosen = replace(how, format=format)
     result = attempt(chosen, cases)
     if isinstance(result, Comparison) and not result.mismatches:
@@ -111,14 +182,25 @@ def _compared(vectors: VectorSet, layer: str, path: Path, how: Reading, cases: i
     return result
 
 
-def _require_the_right_layer(vectors: VectorSet, result: Comparison) -> None:
-    """A dump of the wrong length may be all of another layer."""
-    for layer in vectors.network.layers if result.length_problem else ():
-        if vectors.storage(f"{layer.name}.output").depth * result.cases == result.words:
-            raise InputError(
-                f"{result.dump} has the length of {layer.name}'s output, not of {result.layer}'s; "
-                f"give --layer {layer.name}"
-            )
+def _require_the_right_layer(vectors: VectorSet, result: Comparison, how: Reading) -> None:
+    """A dump of the wrong length may be all of another layer. The one that fits best is named."""
+    if not result.length_problem:
+        return
+    mismatches = {}
+    for layer in vectors.network.layers:
+        with suppress(InputError):  # a --layout need not suit the other layers
+            storage = how.storage(vectors, layer.name)
+            if storage.depth * result.cases == result.words:
+                trial = match(
+                    vectors, layer.name, result.dump, storage, how.selection, result.cases
+                )
+                mismatches[layer.name] = trial.mismatches
+    if mismatches:
+        name = min(mismatches, key=mismatches.__getitem__)
+        raise InputError(
+            f"{result.dump} has the length of {name}'s output, not of {result.layer}'s; "
+            f"give --layer {name}"
+        )
 
 
 def _other_readings(how: Reading, result: Comparison | InputError) -> Iterator[tuple[str, Reading]]:

@@ -11,6 +11,13 @@ _MOST_RUNS = 8
 
 
 def verdict(result: Comparison) -> str:
+    source = f"Read from {result.dump}"
+    if result.is_own_file:
+        source += ", the golden file itself: no design was checked"
+    return f"{_outcome(result)} {source}."
+
+
+def _outcome(result: Comparison) -> str:
     cases = f"{result.cases:,} case{'s' * (result.cases > 1)}"
     if result.cases < result.cases_in_set:
         cases = f"only the first {result.cases:,} of {result.cases_in_set:,} cases"
@@ -97,7 +104,9 @@ def diagnosis(result: Comparison) -> Iterator[str]:
                 advised.add(cause["fault"])
                 yield f"  Look at {cause['look_for']}."
             if cause.get("option"):
-                yield f"  If that is meant, compare with {cause['option']}"
+                yield f"  If that is meant, compare with {result.advised(cause['option'])}"
+            if cause.get("option_needs"):
+                yield f"  {cause['option_needs']}"
         if settings := causes[-1]["set"]:
             options = " ".join(f"--set {shlex.quote(setting)}" for setting in settings)
             yield f"  If that is meant, generate with {options}"
@@ -107,12 +116,19 @@ def summary(results: Comparisons) -> Iterator[str]:
     """What a folder of dumps comes to."""
     if results.not_compared:
         yield f"Not compared, for lack of a dump: {', '.join(results.not_compared)}."
-    if results.not_compared and results.ignored:
-        yield f"Named after no layer: {', '.join(results.ignored[:_MOST_RUNS])}."
+    if results.ignored:
+        yield f"Named after no layer: {listed(results.ignored)}."
+    if results.golden:
+        yield f"Passed over as golden files: {listed(results.golden)}."
     if (wrong := results.first_wrong) is not None and len(results.layers) > 1:
         yield f"The first layer that goes wrong is {wrong.layer}."
     elif results.lacks and wrong is None:
         yield (
-            f"FAIL: there is no dump of the last layer, {results.lacks}. "
-            f"To stop earlier, give --layer {results.layers[-1].layer}."
+            f"FAIL: there is no dump of {listed(results.lacks)}. Give a folder with a dump of "
+            f"each output or, to check less, give --layer {results.layers[-1].layer}."
         )
+
+
+def listed(names: list[str]) -> str:
+    more = ", ..." if len(names) > _MOST_RUNS else ""
+    return ", ".join(names[:_MOST_RUNS]) + more

@@ -29,6 +29,7 @@ class Origin(NamedTuple):
 
     folder: Path
     seed: int = 0
+    file: Path | None = None
 
 
 @dataclass(frozen=True, eq=False)

@@ -43,7 +43,7 @@ def load(
             {"name": path.stem} | _parsed(path),
             [settings] if isinstance(settings, str) else settings,
         )
-        return Network.build(_cut(document, until), Origin(path.parent, int(seed)))
+        return Network.build(_cut(document, until), Origin(path.parent, int(seed), path))
 
 
 def _cut(document: Document, until: str | None) -> Document:

@@ -5,10 +5,9 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from refmodel import ranges
+from refmodel import ranges, sealed
 from refmodel.errors import InputError
 from refmodel.fixed import MapSpec
-from refmodel.folder import write_file
 from refmodel.layers.base import Layer
 from refmodel.network import Network
 from refmodel.onnx_check import protos
@@ -18,7 +17,6 @@ from refmodel.onnx_check.protos import pb
 from refmodel.ranges import Bounds
 
 _OPSET, _IR_VERSION = 17, 8
-_PRODUCER_FIELD = b"\x12\x08refmodel"  # as protobuf encodes producer_name
 _LARGEST_MODEL = (1 << 31) - (1 << 24)  # protobuf's limit, less room for the nodes
 
 
@@ -78,7 +76,7 @@ def export_onnx(network: Network, out: str | PathLike[str], *, force: bool = Fal
             "accumulator, or export other layers with --layer"
         )
     assert exported.model
-    write_file(Path(out), exported.model, _PRODUCER_FIELD, force)
+    sealed.ONNX.write(Path(out), exported.model, force)
 
 
 def _layer(layer: Layer[Any], values: list[Value]) -> Value:

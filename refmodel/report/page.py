@@ -6,15 +6,14 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from refmodel import sealed
 from refmodel.compare import Comparisons, compare_dump, words
 from refmodel.errors import InputError
-from refmodel.folder import write_file
 from refmodel.network import summary
 from refmodel.report import pictures
 from refmodel.vectorset import VectorSet
 from refmodel.vectorset.qualify import qualify
 
-_MARK = b'<meta name="generator" content="refmodel">'
 _QUALIFIED_CASES = 64
 _QUALIFIED_WORK = 1 << 29  # layers times MACs; each layer's faults run through the rest
 _PICTURED_LAYERS = 48
@@ -36,6 +35,8 @@ def write_report(
     The pictures are of `case`: by default the first that the dump gets wrong, or else the first.
     `comparing` takes the options of `compare_dump`.
     """
+    sealed.REPORT.withdraw(Path(out), force)
+    sealed.REPORT.require_room(Path(out), force)
     opened = VectorSet.of(vectors)
     network, first = opened.network, opened.manifest.first_case
     if case is not None and not first <= case < first + opened.cases:
@@ -79,7 +80,7 @@ def write_report(
         else pictures.error_maps(wrong.by_element),
         words=words,
     )
-    write_file(Path(out), page.encode(errors="replace"), _MARK, force)
+    sealed.REPORT.write(Path(out), page.encode(errors="replace"), force)
     return results
 
 

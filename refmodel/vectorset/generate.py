@@ -80,9 +80,9 @@ def gen_vectors(
         source = Generated(part, stimulus or "mixed", seed)
 
     folder = default_folder(network, layer) if out is None else Path(out)
-    # A set that is made again from its own network file gets a new one, to go with the new tensors.
-    is_own = network.origin.folder.resolve() == folder.resolve()
-    reads = [*paths, *([] if is_own else network.files)]
+    reads = [*paths, *network.files]
+    if network.origin.file:
+        reads.append(network.origin.file)
     job = Job(
         part,
         files,

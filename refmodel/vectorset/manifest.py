@@ -13,7 +13,8 @@ from refmodel.layers.schema import Count, Fields, TypeName
 from refmodel.order import Order
 
 MODEL_FILE = "model.onnx"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+_READABLE_VERSIONS = (1, 2)  # what 2 adds is optional, so 1 needs no conversion
 
 FileName = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_.-]*$")]
 Natural = Annotated[StrictInt, Field(ge=0)]
@@ -102,12 +103,17 @@ class Manifest(Fields):
                 raise InputError(
                     "it is damaged, or not refmodel's; generate the set again"
                 ) from None
-            if version != FORMAT_VERSION:
+            if version not in _READABLE_VERSIONS:
                 raise InputError(
                     f"its format_version is {version!r}, and this refmodel reads "
-                    f"{FORMAT_VERSION}; upgrade refmodel"
+                    f"up to {FORMAT_VERSION}; upgrade refmodel"
                 )
             return cls.read(table)
+
+    @classmethod
+    def hashes(cls, path: Path) -> dict[str, str]:
+        """Of a set's files. Another tool's manifest.json is an error, whatever it lists."""
+        return {name: entry.sha256 for name, entry in cls.load(path.parent).files.items()}
 
     def text(self) -> bytes:
         return (json.dumps(self.written(), indent=2) + "\n").encode()

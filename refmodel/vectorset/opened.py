@@ -10,7 +10,7 @@ import numpy as np
 from refmodel import memory
 from refmodel.errors import CheckError, InputError
 from refmodel.fixed import Array
-from refmodel.folder import MANIFEST, sha256
+from refmodel.folder import BINARY_ENDINGS, MANIFEST, has_hash
 from refmodel.network import Maps, Network, load
 from refmodel.network.file import NETWORK_FILE
 from refmodel.vectorset.manifest import Manifest, Stored
@@ -70,10 +70,13 @@ class VectorSet:
         if file not in self._whole:
             if entry is None or not path.is_file():
                 raise CheckError(f"{path} is missing; restore it, or generate the set again")
-            if sha256(path) != entry.sha256:
+            if not has_hash(path, entry.sha256):
+                remedy = "restore it, or generate the set again"
+                if path.suffix in BINARY_ENDINGS:
+                    remedy += ". It is binary, so no checkout or transfer may convert its line ends"
                 raise CheckError(
                     f"{path} is not as it was written (its SHA-256 differs from the manifest's); "
-                    "restore it, line ends included, or generate the set again"
+                    f"{remedy}"
                 )
             self._whole.add(file)
         return path

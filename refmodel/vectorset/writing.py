@@ -4,7 +4,7 @@ import hashlib
 import shutil
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
@@ -37,6 +37,15 @@ Progress = Callable[[int, int], None]
 """Called with the cases done so far, and all of them."""
 
 _OUR_FAULT = "This is a fault in refmodel; no set was written"
+
+_GIT_ATTRIBUTES = b"""\
+# Keeps git from converting the line ends of this vector set, which would damage binary files.
+/manifest.json -text
+/network.toml -text
+/model.onnx -text
+/input*.* -text
+/*.*.* -text
+"""
 
 Data = bytes | memoryview
 
@@ -110,7 +119,7 @@ class Writer:
 
     def write(self, folder: Path, force: bool, progress: Progress | None) -> None:
         names = [*self._encoders, *self._tracers, *self._documents]
-        with staged(folder, names, MANIFEST, force, self._job.reads) as staging:
+        with staged(folder, names, MANIFEST, force, self._job.reads, Manifest.hashes) as staging:
             # The bound is loose for decimal formats, so only a hopeless case is refused.
             if self._size > 2 * (free := shutil.disk_usage(staging).free):
                 raise InputError(
@@ -123,6 +132,9 @@ class Writer:
             (staging / MANIFEST).write_bytes(self._manifest(hashes, compared).text())
             if self._job.check:
                 self._read_back(staging, first)
+        # The manifest does not list it: copies drop hidden files, and users may have their own.
+        with suppress(FileExistsError), (folder / ".gitattributes").open("xb") as stream:
+            stream.write(_GIT_ATTRIBUTES)
 
     @contextmanager
     def _sinks(self, folder: Path, names: list[str]) -> Iterator[dict[str, _Sink]]:
