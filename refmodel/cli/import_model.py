@@ -46,6 +46,7 @@ def _sizes(ctx: click.Context, option: click.Parameter, text: str | None) -> lis
 @click.option(
     "--input-shape", callback=_sizes, metavar="C,H,W", help="Where an ONNX model leaves it open."
 )
+@options.input_meaning
 @click.option("--name", help="Of the network. Default: that of the model's file.")
 @options.force
 @options.as_json

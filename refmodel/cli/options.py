@@ -84,6 +84,25 @@ csv_columns = together(
 )
 
 
+def _numbers(ctx: click.Context, option: click.Parameter, text: str | None) -> tuple[float, ...]:
+    try:
+        return tuple(map(float, text.strip("[]() ").split(","))) if text else ()
+    except ValueError:
+        raise click.BadParameter("write a number, or one for each channel: 0.5,0.4,0.3") from None
+
+
+input_meaning = together(
+    click.option("--input-axes", metavar="AXES", help="Of an array: hwn, or n,h=28,w=28 if flat."),
+    click.option(
+        "--input-values",
+        callback=lower_case,
+        help="What the numbers are: pixels, stored, masked, real or normalised.",
+    ),
+    click.option("--input-mean", callback=_numbers, help="Normalised is (pixel/255 - mean) / std."),
+    click.option("--input-std", callback=_numbers, help="Each may have a value for each channel."),
+)
+
+
 def input_files(required: bool) -> Decorator:
     """--input, and how to read it. `take_input_options` gathers the latter."""
     return together(
@@ -105,6 +124,7 @@ def input_files(required: bool) -> Decorator:
             type=click.Choice(["network", "layer"]),
             help="Whose input the file is, where its size does not tell.",
         ),
+        input_meaning,
         csv_columns,
     )
 
@@ -114,7 +134,7 @@ def take_input_options(given: dict[str, Any]) -> "InputOptions":
     from refmodel.memory import Selection
     from refmodel.stimulus.files import InputOptions
 
-    names = ("format", "enters", "layout", "lanes", "lane_order")
+    names = ("format", "enters", "layout", "lanes", "lane_order", "axes", "values", "mean", "std")
     selection = Selection(
         *map(given.pop, ("input_skip", "input_count", "column", "valid", "radix"))
     )

@@ -73,7 +73,7 @@ def _calibrate(
     """Each draft's values, and the input's type."""
     first, spreads, dtypes = drafts[0], {draft: Spread() for draft in drafts}, set()
     size = max(_BATCH_VALUES // sum(draft.index.size for draft in drafts), 1)
-    for raw in samples.from_files(options.calibrate, first.shape, size, options.cases):
+    for raw in samples.from_files(options, first.shape, size):
         if options.fit or raw.values.shape[1:] != first.shape:
             first.table["fit"] = options.fit or "resize"
         dtypes.add(raw.values.dtype)

@@ -18,6 +18,7 @@ from refmodel.importers.options import Numbers, Options
 from refmodel.importers.translation import Translation
 from refmodel.network import Network, load, save
 from refmodel.network.file import NETWORK_FILE
+from refmodel.stimulus.meaning import Meaning
 
 Location = str | PathLike[str]
 
@@ -57,6 +58,10 @@ def import_model(
     cases: int | None = None,
     fit: str | None = None,
     input_shape: Sequence[int] | None = None,
+    input_axes: str | None = None,
+    input_values: str | None = None,
+    input_mean: Sequence[float] = (),
+    input_std: Sequence[float] = (),
     name: str | None = None,
     force: bool = False,
 ) -> Imported:
@@ -78,6 +83,8 @@ def import_model(
         cases=cases,
         fit=fit,
         input_shape=tuple(input_shape) if input_shape else None,
+        input_axes=input_axes,
+        meaning=Meaning(input_values, tuple(input_mean), tuple(input_std)),
     )
     if not path.is_file():
         raise InputError(f"{path} is not a file; give an .onnx or a .tflite model")
@@ -132,7 +139,9 @@ def _compare(
     translation: Translation, network: Network, options: Options, quantised: bool
 ) -> Comparison:
     fields = network.inputs["input"]
-    data = samples.from_files(options.calibrate, fields.shape, network.batch_cases, options.cases)
+    data = samples.from_files(
+        options, fields.shape, network.batch_cases, fields if quantised else None
+    )
     if not quantised:
         return comparison.measure_noise(translation, network, data)
     inputs = chain(samples.generated(network, options.cases), (raw.stored(fields) for raw in data))

@@ -1,7 +1,7 @@
 """How a model is to be imported."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from fractions import Fraction
 from pathlib import Path
 
@@ -10,6 +10,7 @@ import numpy as np
 from refmodel.errors import InputError, unknown_name
 from refmodel.fixed import Array
 from refmodel.importers.drafts import Dims
+from refmodel.stimulus.meaning import Meaning
 
 Numbers = float | Fraction | str | Sequence[float | Fraction | str]
 """One number, or one for each channel. Text may hold fractions and commas: "1/255"."""
@@ -31,6 +32,8 @@ class Options:
     cases: int | None = None
     fit: str | None = None
     input_shape: Dims | None = None
+    input_axes: str | None = None
+    meaning: Meaning = field(default_factory=Meaning)
 
     def __post_init__(self) -> None:
         for name in ("weight_bits", "activation_bits"):

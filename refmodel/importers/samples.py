@@ -1,6 +1,6 @@
 """The data on which an import is calibrated and checked."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,10 +9,12 @@ import numpy as np
 from refmodel.errors import InputError, located
 from refmodel.fixed import Array
 from refmodel.importers.drafts import Shape
+from refmodel.importers.options import Options
 from refmodel.network import Network
 from refmodel.network.graph import InputFields
 from refmodel.stimulus import arrays, conversion
 from refmodel.stimulus.generated import Generated
+from refmodel.stimulus.meaning import interpreted
 
 _USUAL_CASES = 32
 
@@ -35,16 +37,20 @@ class Raw(NamedTuple):
             return conversion.fitted(self.values, shape, fit)
 
 
-def from_files(paths: Sequence[Path], shape: Shape, size: int, cases: int | None) -> Iterator[Raw]:
-    """Up to `cases` cases, in batches of up to `size`."""
-    for path in arrays.listed(paths):
+def from_files(
+    options: Options, shape: Shape, size: int, fields: InputFields | None = None
+) -> Iterator[Raw]:
+    """The calibration cases, in batches of up to `size`. Give `fields` if the model fixes them."""
+    cases = options.cases
+    for path in arrays.listed(options.calibrate):
         try:
             format = arrays.format_of(path, None)
         except InputError:
             format = None
         if format not in ("idx", "npy", "image"):
             raise InputError(f"{path} is not IDX, .npy or a picture; save the data as one of them")
-        file = arrays.open_array(path, format, shape)
+        file = arrays.open_array(path, format, shape, options.input_axes)
+        file = interpreted(file, options.meaning, fields)
         count = file.count if cases is None else min(file.count, cases)
         yield from (Raw(path, x, file.are_pixels) for x in file.read(range(count), size))
         if cases is not None and not (cases := cases - count):

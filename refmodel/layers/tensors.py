@@ -5,23 +5,22 @@ from dataclasses import dataclass
 from fractions import Fraction
 from math import ceil, floor, isfinite, prod
 from pathlib import Path
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-from pydantic import Field, StrictInt
 
-from refmodel import exact, limits, memory, seeded
+from refmodel import exact, limits, seeded
 from refmodel.engine import cast
 from refmodel.errors import InputError
-from refmodel.fixed import SIGNIFICANT_BITS, Array, NumberType, Range, Rounding, Scaling
-from refmodel.layers.schema import AnyCase, Count, Fields, RealEnds, RoundingName, TypeName
+from refmodel.fixed import Array, NumberType, Range, Rounding
+from refmodel.layers.schema import RealEnds, RoundingName, TypeName
+from refmodel.layers.tensor_files import FILE_KEYS, FileFields, require_steps_for
 from refmodel.order import Order
 from refmodel.primitives import QUARTERS
 from refmodel.ranges import carrier
 
 TENSOR_KEYS = ("weights", "bias", "table")
 SOURCES = ("raw", "values", "random", "file")
-FILE_KEYS = ("format", "layout", "lanes", "lane_order", "skip")
 
 
 class Origin(NamedTuple):
@@ -65,19 +64,13 @@ def narrowed(values: Array, type: NumberType) -> Array:
     return values.astype(type.dtype, copy=False)
 
 
-class TensorFields(Fields):
+class TensorFields(FileFields):
     ALTERNATIVES = (SOURCES,)
 
     type: TypeName | None = None
     raw: list[Any] | None = None
     values: list[Any] | None = None
     random: RealEnds | None = None
-    file: str | None = None
-    format: Annotated[str, AnyCase] | None = None
-    layout: str | None = None
-    lanes: Count | None = None
-    lane_order: Annotated[Literal["low", "high"], AnyCase] | None = None
-    skip: Annotated[StrictInt, Field(ge=0)] | None = None
     rounding: RoundingName | None = None
 
     def tensor(
@@ -145,21 +138,12 @@ class TensorFields(Fields):
         )
 
     def _from_file(self, path: Path, type: NumberType, order: Order) -> Array:
-        if not path.is_file():
-            raise InputError(f"{path} is not a file; paths are relative to the network file")
-        format = self.format or memory.format_of(path)
-        if format is None:
-            choices = ", ".join(memory.READABLE)
-            raise InputError(
-                f"the name {path.name} does not tell its format; add format: {choices}"
-            )
-        storage = memory.Storage(type, order, format, self.lanes or 1, self.lane_order or "low")
-        # Text for a type wider than a float64 is read exactly, and so cannot be rounded.
-        is_rounded = format == "real" and type.bits <= SIGNIFICANT_BITS[Scaling.FLOAT64]
-        if is_rounded or (format == "npy" and memory.npy_is_float(path)):
-            reals = memory.read_reals(path, order, self.skip, storage.lanes)
-            return quantise(reals, type.fraction, self.rounding or Rounding.HALF_UP)
-        return memory.read_tensor(path, storage, self.skip)
+        found = self.read_file(path, type, order)
+        if found.dtype.kind != "f":
+            return found
+        if self.rounding is None:
+            require_steps_for(found, type)
+        return quantise(found, type.fraction, self.rounding or Rounding.HALF_UP)
 
 
 def _rows(extents: list[int]) -> list[int]:

@@ -12,6 +12,7 @@ from refmodel.memory.reading import (
     read_tensor,
     tensors,
 )
+from refmodel.memory.signs import SignDoubt
 from refmodel.memory.storage import Selection, Storage
 from refmodel.memory.writing import Encoder
 
@@ -20,6 +21,7 @@ __all__ = [
     "WRITABLE",
     "Encoder",
     "Selection",
+    "SignDoubt",
     "Slots",
     "Storage",
     "count_cases",

@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -12,7 +12,7 @@ from refmodel.fixed import Array, NumberType
 from refmodel.memory.decoding import Decoder
 from refmodel.memory.storage import Selection
 from refmodel.memory.tokens import Tokens
-from refmodel.memory.words import Place, Words, joined, ones, run_length
+from refmodel.memory.words import Place, Words, flags, joined, ones, run_length
 
 HELD_BLOCKS = 16  # how far back an address may reach in a file that has been in order so far
 _HELD_BYTES = 1 << 26
@@ -83,8 +83,10 @@ def in_sequence(runs: Iterable[Words], selection: Selection) -> Iterator[Words]:
         start += len(run)
 
 
-def in_address_order(blocks: Iterable[Block], selection: Selection) -> Iterator[Words]:
-    """The chosen words from address zero on, with unknown words where the file has none.
+def in_address_order(
+    blocks: Iterable[Block], selection: Selection, zero_gaps: bool = False
+) -> Iterator[Words]:
+    """The chosen words from address zero on, with unknown words or zeros where the file has none.
 
     While addresses ascend, only the last few blocks are held. Once one goes back, all the rest
     of the file is.
@@ -107,10 +109,10 @@ def in_address_order(blocks: Iterable[Block], selection: Selection) -> Iterator[
         held.append(block)
         while in_order and held and _can_release(held):
             oldest = held.popleft()
-            yield from _laid_out(oldest, done, selection)
+            yield from _laid_out(oldest, done, selection, zero_gaps)
             done = int(oldest.stops[-1])
     for block in held if in_order else [_merged(held)]:
-        yield from _laid_out(block, done, selection)
+        yield from _laid_out(block, done, selection, zero_gaps)
         done = int(block.stops[-1])
 
 
@@ -129,7 +131,7 @@ def _merged(blocks: deque[Block]) -> Block:
     )
 
 
-def _laid_out(block: Block, start: int, selection: Selection) -> Iterator[Words]:
+def _laid_out(block: Block, start: int, selection: Selection, zero_gaps: bool) -> Iterator[Words]:
     """The chosen words from address `start` to the block's last."""
     chosen = selection.within(start, int(block.stops.max()))
     if block.straight and block.starts[0] <= chosen.start:
@@ -139,21 +141,21 @@ def _laid_out(block: Block, start: int, selection: Selection) -> Iterator[Words]
         return
     step = run_length(block.words.width)
     for low in chosen[::step]:
-        yield _window(block, low, min(low + step, chosen.stop))
+        yield _window(block, low, min(low + step, chosen.stop), zero_gaps)
 
 
-def _window(block: Block, low: int, high: int) -> Words:
+def _window(block: Block, low: int, high: int, zero_gaps: bool) -> Words:
     """The words at the addresses from `low` up to `high`."""
     words = block.words
     entries = np.flatnonzero((block.starts < high) & (block.stops > low))
     shape = (high - low, words.bits.shape[1])
-    everything = ones(words.width, words.bits)
+    gap = ones(0 if zero_gaps else words.width, words.bits)  # its unknown bits
     if not len(entries):
         return Words(
             words.width,
             np.broadcast_to(words.bits.dtype.type(0), shape),
             lambda row: _hole(block, low + row),
-            np.broadcast_to(everything, shape),
+            np.broadcast_to(gap, shape),
         )
     owners = _owners(block, entries, low, high)
     missing = owners < 0
@@ -161,12 +163,13 @@ def _window(block: Block, low: int, high: int) -> Words:
     found = words[block.firsts[owners] + offsets % block.counts[owners]]
     if not missing.any():
         return found
-    return Words(
-        words.width,
-        found.bits * ~missing[:, None],
-        lambda row: _hole(block, low + row) if missing[row] else found.place(row),
-        np.where(missing[:, None], everything, 0 if found.unknown is None else found.unknown),
-        None if found.unfit is None else found.unfit & ~missing,
+    return replace(
+        found,
+        bits=found.bits * ~missing[:, None],
+        place=lambda row: _hole(block, low + row) if missing[row] else found.place(row),
+        unknown=np.where(missing[:, None], gap, 0 if found.unknown is None else found.unknown),
+        unfit=None if found.unfit is None else found.unfit & ~missing,
+        negative=None if found.negative is None else flags(found.negative & ~missing),
     )
 
 

@@ -16,7 +16,7 @@ from refmodel.memory.spelling import other_radix, plain_digits
 from refmodel.memory.storage import Storage
 from refmodel.memory.text import Chunk
 from refmodel.memory.tokens import Tokens, even_matrix
-from refmodel.memory.words import Place, Words, fitted, joined, limb_type, ones, resized
+from refmodel.memory.words import Words, fitted, flags, joined, limb_type, ones, resized
 
 _FIRST_WORD = re.compile(rb"([0-9a-fA-F]+)(,?\r?\n|[ ,])")
 _ICARUS_COMMENT = re.compile(rb"//(?<![^\n]//) 0x[0-9a-f]{8}\n")
@@ -36,8 +36,7 @@ class Decoder:
         self.width = type.bits * lanes
         self.bare_lengths: set[int] = set()  # of hex words that did not start with 0x
         self.has_prefixes = False
-        self.has_negatives = False
-        self.first_unsigned: Place | None = None  # a decimal above the signed range
+        self.signed_only = False  # a decimal above the signed range is then never a bit pattern
 
     def __call__(self, tokens: Tokens) -> Words:
         if not len(tokens):
@@ -174,7 +173,17 @@ class Decoder:
             )
         if lost is not None:
             words = replace(words, unknown=ones(self.width, words.bits) * lost[:, None])
-        return self._one_convention(words, negative) if self.type.signed else words
+        if not self.type.signed:
+            return words
+        limb, bit = divmod(self.width - 1, 64)
+        sign = words.bits[:, limb] >= 1 << bit
+        if self.signed_only:
+            unfit = sign & ~negative
+            unfit = unfit if words.unfit is None else unfit | words.unfit
+            words = replace(words, unfit=flags(unfit))
+        if base == 10:
+            words = replace(words, negative=flags(negative & sign), decimal=True)
+        return words
 
     def _small(self, numbers: Array, source: Tokens) -> Words:
         low, high = -(1 << self.width - 1) if self.type.signed else 0, (1 << self.width) - 1
@@ -182,25 +191,6 @@ class Decoder:
         bits = numbers.astype(limb_type(self.width))[:, None] & high
         unfit = None if fits else (numbers < low) | (numbers > high)
         return Words(self.width, bits, source.place, None, unfit)
-
-    def _one_convention(self, words: Words, negative: Array) -> Words:
-        """In s8, 200 is how %d prints an unsigned -56; but beside a minus sign it is too large."""
-        limb, bit = divmod(self.width - 1, 64)
-        unsigned = (words.bits[:, limb] >= 1 << bit) & ~negative
-        if words.unfit is not None:
-            unsigned &= ~words.unfit
-        self.has_negatives |= bool(negative.any())
-        if self.has_negatives and self.first_unsigned:
-            raise self.first_unsigned.error(
-                f"is too large for {self.width} signed bits, and the file also has negative "
-                "numbers; check the type"
-            )
-        if not unsigned.any():
-            return words
-        if self.has_negatives:
-            return replace(words, unfit=unsigned if words.unfit is None else unsigned | words.unfit)
-        self.first_unsigned = self.first_unsigned or words.place(int(unsigned.argmax()))
-        return words
 
     def _doubt(self, words: Words, tokens: Callable[[], Tokens]) -> None:
         """Check the radix, once, on the first words that another radix would read otherwise."""
@@ -242,7 +232,7 @@ def declared_decoder(
     """Reads a file that states the `width` of its words, and whether decimals are `signed`."""
     if signed and storage.type.signed:
         decoder = Decoder(radix, storage.type, storage.lanes)
-        decoder.has_negatives = width > storage.width  # a large number is then not a bit pattern
+        decoder.signed_only = width > storage.width
         return decoder
     if width == storage.width and not signed:
         return Decoder(radix, storage.type, storage.lanes)

@@ -11,6 +11,7 @@ READABLE = (*(name for name in WRITABLE if name != "c"), "mem", "csv")
 NPY_MAGIC = b"\x93NUMPY"
 MODELSIM_HEADER = re.compile(rb"//[ \t]*format=(?:mti|hex|bin)\b[^\r\n]*", re.IGNORECASE)
 
+_SUFFIXES = {"c": ".h", "ihex": ".hex"}  # Quartus takes Intel HEX under no other ending
 _TELLING_SUFFIXES = ("hex", "dec", "real", "coe", "mif", "ihex", "raw", "npy")
 _INTEL_RECORD = re.compile(rb"(?:\xef\xbb\xbf)?\s*:[0-9A-Fa-f]{10}")
 
@@ -19,7 +20,7 @@ def suffix(format: str) -> str:
     """The ending of a file written in this format."""
     if format not in WRITABLE:
         raise unknown_name("output format", format, WRITABLE)
-    return ".h" if format == "c" else f".{format}"
+    return _SUFFIXES.get(format, f".{format}")
 
 
 def format_of(path: Path) -> str | None:

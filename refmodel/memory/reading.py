@@ -12,6 +12,7 @@ from refmodel.fixed import Array, NumberType
 from refmodel.memory.formats import READERS, npy, real
 from refmodel.memory.lanes import stored_values, unpack
 from refmodel.memory.names import NPY_MAGIC, READABLE, first_bytes
+from refmodel.memory.signs import one_convention
 from refmodel.memory.storage import Selection, Storage
 from refmodel.memory.words import Place, Words, flags
 from refmodel.order import Order
@@ -45,13 +46,14 @@ class Slots:
 def read_slots(path: Path, storage: Storage, selection: Selection = _ALL) -> Iterator[Slots]:
     """Stream a file. Unknown and unfit elements are marked, not refused."""
     with _reading(path):
-        yield from _slots(path, storage, selection)
+        runs = one_convention(_words(path, storage, selection), storage, mark=True)
+        yield from (_unpacked(words, storage) for words in runs)
 
 
 def read_tensor(path: Path, storage: Storage, skip: int | None = None) -> Array:
     """Exactly one case. With `skip`, it starts at that word, and more may follow."""
     with _reading(path):
-        return _one_case(_slots(path, storage, _one(storage, skip)), storage, skip)
+        return _one_case(_loaded(path, storage, _one(storage, skip)), storage, skip)
 
 
 def read_reals(path: Path, order: Order, skip: int | None = None, lanes: int = 1) -> Array:
@@ -67,7 +69,8 @@ def read_reals(path: Path, order: Order, skip: int | None = None, lanes: int = 1
 def count_cases(path: Path, storage: Storage, selection: Selection = _ALL) -> int:
     """How many cases the chosen words make. None, or part of one, is an error."""
     with _reading(path):
-        bits = sum(len(words) * words.width for words in _words(path, storage, selection))
+        runs = _words(path, storage, replace(selection, as_loaded=True))
+        bits = sum(len(words) * words.width for words in runs)
         return _whole_cases(bits // storage.width, storage, selection)
 
 
@@ -77,7 +80,7 @@ def read_cases(path: Path, storage: Storage, selection: Selection = _ALL) -> Ite
     held: list[Array] = []
     seen = 0
     with _reading(path):
-        for run in _slots(path, storage, selection):
+        for run in _loaded(path, storage, selection):
             _require_values(run, seen, seen + len(run.values), storage)
             held.append(run.values)
             waiting = seen % size + len(run.values)
@@ -111,13 +114,15 @@ def _words(path: Path, storage: Storage, selection: Selection) -> Iterator[Words
     name = storage.format
     if name not in READABLE:
         raise unknown_name("input format", name, READABLE)
-    if name != "csv" and selection != Selection(selection.skip, selection.count):
+    if name != "csv" and (selection.column or selection.valid or selection.radix):
         raise InputError(f"column, valid and radix apply to csv, not {name}; give the format csv")
     return READERS["npy" if name == "real" and _is_npy(path) else name](path, storage, selection)
 
 
-def _slots(path: Path, storage: Storage, selection: Selection) -> Iterator[Slots]:
-    return (_unpacked(words, storage) for words in _words(path, storage, selection))
+def _loaded(path: Path, storage: Storage, selection: Selection) -> Iterator[Slots]:
+    """The slots of weights or inputs, as opposed to a dump."""
+    runs = _words(path, storage, replace(selection, as_loaded=True))
+    return (_unpacked(words, storage) for words in one_convention(runs, storage, mark=False))
 
 
 def _unpacked(words: Words, storage: Storage) -> Slots:

@@ -19,7 +19,7 @@ _HEX_ALIKE = re.compile(rb"\d++e\d++")
 _WEAK_LEVELS = bytes.maketrans(b"lh", b"01")
 _OTHER_FORMATS = (
     (rb":[0-9a-f]{10,}", "ihex"),
-    (rb"memory_initialization.*", "coe"),
+    (rb"memory_initialization.*|(?:radix|coefdata)(?:=.*)?", "coe"),
     (rb"(?:depth|width|address_radix|data_radix|content)(?:=.*)?", "mif"),
     (rb"[0-9a-f]+:", "mem or mif"),
     (rb"sample", "csv"),

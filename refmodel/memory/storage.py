@@ -15,13 +15,19 @@ _RECORD_BITS = 255 * 8
 
 @dataclass(frozen=True)
 class Storage:
-    """How one case of a tensor lies in a file. Each case starts on a new word."""
+    """How one case of a tensor lies in a file. Each case starts on a new word.
+
+    `signs` says how a negative number may be written: with its sign or as bare bits, but not both
+    in one file (`either`); likewise, but in decimal only with its sign (`written`); or in any mix
+    of the two (`masked`).
+    """
 
     type: NumberType
     order: Order
     format: str = "hex"
     lanes: int = 1
     lane_order: str = "low"
+    signs: str = "either"
 
     def __post_init__(self) -> None:
         if self.format not in WRITABLE + READABLE:
@@ -87,6 +93,8 @@ class Selection:
     column: str | None = None
     valid: str | None = None
     radix: str | None = None
+    as_loaded: bool = False
+    """The file is what a memory is loaded from, so a mif's gaps are zeros. A dump's are unknown."""
 
     def __post_init__(self) -> None:
         for name, value in (("skip", self.skip), ("count", self.count)):

@@ -33,7 +33,8 @@ class Words:
 
     `bits` has a row of unsigned limbs for each word, the least significant first, and zeros
     above the width. `unknown` has the same form. `unfit` marks the words whose number the width
-    could not hold. `place` is called only for messages, so it may be slow.
+    could not hold, and `negative` those written with a minus sign or with ones above the width.
+    `place` is called only for messages, so it may be slow.
     """
 
     width: int
@@ -41,6 +42,8 @@ class Words:
     place: Callable[[int], Place]
     unknown: Array | None = None
     unfit: Array | None = None
+    negative: Array | None = None
+    decimal: bool = False
 
     def __len__(self) -> int:
         return len(self.bits)
@@ -53,6 +56,8 @@ class Words:
             lambda row: self.place(int(chosen[row])),
             None if self.unknown is None else self.unknown[rows],
             None if self.unfit is None else self.unfit[rows],
+            None if self.negative is None else flags(self.negative[rows]),
+            self.decimal,
         )
 
 
@@ -110,7 +115,7 @@ def fitted(words: Words, width: int, signed: bool, tops: Array | None = None) ->
 
     An extension must reach the top of its word: `words.width`, or the word's entry in `tops`.
     """
-    bits, unknown, unfit = words.bits, words.unknown, words.unfit
+    bits, unknown, unfit, negative = words.bits, words.unknown, words.unfit, words.negative
     if width < 8 * bits.itemsize * bits.shape[1]:
         inside = ones(width, bits)
         if bits.shape[1] > 1 or bits.max(initial=0) > inside[0]:
@@ -119,13 +124,15 @@ def fitted(words: Words, width: int, signed: bool, tops: Array | None = None) ->
                 sign_up = ~ones(width - 1, bits)
                 extension = ones(words.width if tops is None else tops, bits) & sign_up
                 seen = bits if unknown is None else bits | (unknown & extension)
-                bad &= _any_limb((seen & sign_up) ^ extension)
+                negative = bad & ~_any_limb((seen & sign_up) ^ extension)
+                bad = bad & ~negative
             unfit = bad if unfit is None else bad | unfit
             bits = bits & inside
         if unknown is not None:
             unknown = np.where(_any_limb(unknown & ~inside)[:, None], inside, unknown)
     unknown = None if unknown is None else resized(unknown, width)
-    return Words(width, resized(bits, width), words.place, unknown, flags(unfit))
+    bits = resized(bits, width)
+    return Words(width, bits, words.place, unknown, flags(unfit), flags(negative), words.decimal)
 
 
 def flags(marks: Array | None) -> Array | None:
@@ -143,16 +150,22 @@ def joined(runs: Sequence[Words]) -> Words:
         run = bisect_right(starts, row) - 1
         return places[run](row - starts[run])
 
-    unknown = unfit = None
+    unknown = None
     if any(run.unknown is not None for run in runs):
         unknown = np.concatenate(
             [np.zeros_like(run.bits) if run.unknown is None else run.unknown for run in runs]
         )
-    if any(run.unfit is not None for run in runs):
-        unfit = np.concatenate(
-            [np.zeros(len(run), bool) if run.unfit is None else run.unfit for run in runs]
-        )
-    return Words(runs[0].width, np.concatenate([run.bits for run in runs]), place, unknown, unfit)
+    unfit = _joined_marks(runs, [run.unfit for run in runs])
+    negative = _joined_marks(runs, [run.negative for run in runs])
+    bits, decimal = np.concatenate([run.bits for run in runs]), any(run.decimal for run in runs)
+    return Words(runs[0].width, bits, place, unknown, unfit, negative, decimal)
+
+
+def _joined_marks(runs: Sequence[Words], marks: Sequence[Array | None]) -> Array | None:
+    if all(mark is None for mark in marks):
+        return None
+    pairs = zip(runs, marks, strict=True)
+    return np.concatenate([np.zeros(len(run), bool) if m is None else m for run, m in pairs])
 
 
 def in_groups(runs: Iterable[Words], size: int, parts: str) -> Iterator[Words]:

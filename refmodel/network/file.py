@@ -13,7 +13,8 @@ import tomli_w
 from refmodel import limits
 from refmodel.errors import InputError, located
 from refmodel.layers.base import Layer
-from refmodel.layers.tensors import FILE_KEYS, SOURCES, TENSOR_KEYS, Origin
+from refmodel.layers.tensor_files import FILE_KEYS
+from refmodel.layers.tensors import SOURCES, TENSOR_KEYS, Origin
 from refmodel.network.graph import Document, Network
 from refmodel.network.settings import applied
 

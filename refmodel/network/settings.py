@@ -9,7 +9,8 @@ from typing import Any
 
 from refmodel.errors import InputError, located, unknown_name
 from refmodel.layers.schema import Fields
-from refmodel.layers.tensors import FILE_KEYS, SOURCES, TENSOR_KEYS
+from refmodel.layers.tensor_files import FILE_KEYS
+from refmodel.layers.tensors import SOURCES, TENSOR_KEYS
 from refmodel.network.graph import Document, InputFields, Network, layer_kind
 
 _NEVER_MADE_BY_STAR = (*TENSOR_KEYS, "product")

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from math import prod
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +12,10 @@ from refmodel import memory
 from refmodel.errors import InputError, located, unknown_name
 from refmodel.fixed import Array
 from refmodel.stimulus import images
+from refmodel.stimulus.axes import Axes, Shape, axes_of
 from refmodel.stimulus.source import runs
 
-Shape = tuple[int, int, int]
+_BYTE = np.dtype(np.uint8)
 
 
 @dataclass(frozen=True)
@@ -30,6 +30,8 @@ class Cases:
     """Pixels count up from real zero. Other integers are stored values."""
     are_words: bool = False
     """A memory file has no shape of its own, and `shape` is only what it was read as."""
+    dtype: np.dtype[Any] = _BYTE
+    """Of an array, as the file has it."""
 
 
 def listed(paths: Sequence[Path]) -> list[Path]:
@@ -69,22 +71,32 @@ def format_of(path: Path, given: str | None) -> str:
     raise InputError(f"{path}: cannot tell its format; give --input-format: {', '.join(choices)}")
 
 
-def open_array(path: Path, format: str, shape: Shape) -> Cases:
-    """An IDX, .npy or picture file. `shape` says which axis is which, and how many channels."""
+def open_array(path: Path, format: str, shape: Shape, named_axes: str | None = None) -> Cases:
+    """An IDX, .npy or picture file. Without `named_axes`, `shape` says which axis is which."""
     if format == "image":
+        if named_axes:
+            raise InputError(f"{path} is a picture, whose axes are known; drop --input-axes")
         return Cases(
             path, 1, shape, lambda *_: iter([images.read_picture(path, shape[0])[None]]), True
         )
     file = images.IdxFile(path) if format == "idx" else NpyFile(path)
     with located(path):
-        is_batch, found, arrange = _axes(file.shape, shape)
+        axes = Axes.parse(named_axes, file.shape) if named_axes else axes_of(file.shape, shape)
+        if not axes.fills(shape[0]):
+            raise InputError(f"it has {axes.shape[0]} channels, not {shape[0]}; check --input-axes")
+
+    def arranged(x: Array) -> Array:
+        with located(path):
+            return axes.arranged(x) if axes.shape[0] == shape[0] else images.grey(axes.arranged(x))
 
     def read(cases: range, step: int) -> Iterator[Array]:
-        if is_batch:
-            return map(arrange, file.read(cases, step))
-        return (arrange(whole[None]) for whole in file.read(range(file.shape[0]), file.shape[0]))
+        if axes.letters[0] == "n" and axes.size("n") == file.shape[0]:
+            return map(arranged, file.read(cases, step))
+        (whole,) = map(arranged, file.read(range(file.shape[0]), file.shape[0]))
+        return (whole[run.start : run.stop] for run in runs(cases, step))
 
-    return Cases(path, file.shape[0] if is_batch else 1, found, read, format == "idx")
+    found = (shape[0], *axes.shape[1:])
+    return Cases(path, axes.size("n"), found, read, format == "idx", dtype=file.dtype)
 
 
 class NpyFile:
@@ -92,6 +104,7 @@ class NpyFile:
         self._path = path
         array = self.mapped()
         self.shape: tuple[int, ...] = array.shape
+        self.dtype = array.dtype
         if array.dtype.kind not in "iubf" or not array.size or not array.ndim:
             raise InputError(f"{path} holds {array.dtype} {list(array.shape)}; it needs numbers")
 
@@ -104,35 +117,3 @@ class NpyFile:
     def read(self, items: range, step: int) -> Iterator[Array]:
         # Mapping it anew for each batch lets the pages go, which keeps memory flat.
         return (np.array(self.mapped()[run.start : run.stop]) for run in runs(items, step))
-
-
-def _axes(found: tuple[int, ...], shape: Shape) -> tuple[bool, Shape, Callable[[Array], Array]]:
-    """Whether the first axis counts cases, one case's shape, and how to put a batch in chw."""
-    channels, rows, columns = shape
-
-    def significant(dims: tuple[int, ...]) -> list[int]:
-        return [n for n in dims if n > 1]
-
-    def as_chw(to: Shape) -> Callable[[Array], Array]:
-        return lambda x: x.reshape(-1, *to)
-
-    def as_hwc(to: Shape) -> Callable[[Array], Array]:
-        return lambda x: x.reshape(-1, *to[1:], to[0]).transpose(0, 3, 1, 2)
-
-    for is_batch in (True, False) if len(found) > 1 else (False,):
-        dims = significant(found[is_batch:])
-        is_flat = len(found) - is_batch == 1 or (is_batch and rows * columns == 1)
-        if dims == significant(shape) or (is_flat and prod(dims) == prod(shape)):
-            return is_batch, shape, as_chw(shape)
-        if dims == significant((rows, columns, channels)):
-            return is_batch, shape, as_hwc(shape)
-    # Maps of another size, which `fit` may deal with.
-    is_batch = len(found) == 4 or (len(found) == 3 and channels == 1)
-    case = found[is_batch:]
-    if len(case) == 2 and channels == 1:
-        return is_batch, (1, *case), as_chw((1, *case))
-    if len(case) == 3 and case[0] == channels:
-        return is_batch, case, as_chw(case)
-    if len(case) == 3 and case[2] == channels:
-        return is_batch, (channels, *case[:2]), as_hwc((channels, *case[:2]))
-    raise InputError(f"its shape is {list(found)}, not [cases, {channels}, {rows}, {columns}]")

@@ -7,7 +7,8 @@ from refmodel.fixed import Array, Rounding
 from refmodel.layers.tensors import narrowed, quantise
 from refmodel.network.graph import InputFields
 from refmodel.stimulus import images
-from refmodel.stimulus.arrays import Shape
+from refmodel.stimulus.axes import Shape
+from refmodel.stimulus.meaning import sign_remedy
 
 
 def fitted(x: Array, shape: Shape, fit: str | None, zero: int = 0) -> Array:
@@ -31,10 +32,10 @@ def stored(x: Array, fields: InputFields, are_pixels: bool) -> Array:
     elif are_pixels:
         x = fitted(x, fields.shape, fields.fit)
         x = x.astype(np.int64) + fields.zero_point if fields.zero_point else x
-    elif fields.zero_point and x.dtype == np.uint8 and x.max() > fields.type.range.high:
+    elif fields.type.range.high < int(x.max()) < 1 << fields.type.bits and x.min() >= 0:
         raise InputError(
-            f"it holds {x.max()}, but an integer array is taken as stored {fields.type} values; "
-            f"for pixels, add the zero point {fields.zero_point} or save real numbers as floats"
+            f"it holds {x.max()}, but {fields.type} stores {fields.type.range}. "
+            + sign_remedy(fields)
         )
     else:
         x = narrowed(x, fields.type)
@@ -46,11 +47,6 @@ def _from_reals(x: Array, fields: InputFields) -> Array:
     if fields.scale is not None:  # as ONNX's QuantizeLinear does
         steps = x.astype(np.float32) / np.float32(fields.scale)
         x = quantise(steps, 0, fields.rounding or Rounding.HALF_EVEN)
-    elif fields.type.fraction <= 0 and abs(x).max() <= 1 and (x % 1).any():
-        raise InputError(
-            f"its values run from {x.min():.3g} to {x.max():.3g}, and {fields.type} has no "
-            "fraction bits to keep them; scale them up, or give the input a type such as u8f8"
-        )
     else:
         x = quantise(x, fields.type.fraction, fields.rounding or Rounding.HALF_UP)
     x = x.astype(np.promote_types(x.dtype, np.int64)) + fields.zero_point

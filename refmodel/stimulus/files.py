@@ -7,18 +7,19 @@ from pathlib import Path
 
 from refmodel import memory
 from refmodel.errors import InputError, located
-from refmodel.fixed import Array
+from refmodel.fixed import Array, NumberType
 from refmodel.network import Maps, Network
 from refmodel.network.graph import InputFields
 from refmodel.order import MAP_AXES, Order
 from refmodel.stimulus.arrays import Cases, format_of, listed, open_array
 from refmodel.stimulus.conversion import stored
+from refmodel.stimulus.meaning import Meaning, interpreted, sign_remedy
 from refmodel.stimulus.source import Batch
 
 
 @dataclass(frozen=True)
 class InputOptions:
-    """How to read input files. The last four describe a memory file."""
+    """How to read input files. `layout` to `selection` describe a memory file."""
 
     format: str | None = None
     enters: str | None = None  # "network" or "layer", where the data's shape does not tell
@@ -26,20 +27,39 @@ class InputOptions:
     lanes: int | None = None
     lane_order: str | None = None
     selection: memory.Selection = field(default_factory=memory.Selection)
+    axes: str | None = None  # of an array, such as "hwn" or "n,h=28,w=28"
+    values: str | None = None  # "pixels", "stored", "masked", "real" or "normalised"
+    mean: tuple[float, ...] = ()  # and std: what "normalised" undoes
+    std: tuple[float, ...] = ()
+
+    @property
+    def meaning(self) -> Meaning:
+        return Meaning(self.values, self.mean, self.std)
 
     @property
     def describes_words(self) -> bool:
-        return self != InputOptions(self.format, self.enters)
+        is_packed = self.layout or self.lanes or self.lane_order
+        return bool(is_packed) or self.selection != memory.Selection()
 
 
 def _open_memory(
     path: Path, format: str, fields: InputFields, given: InputOptions, usual: InputOptions
 ) -> Cases:
     """What `given` leaves open is as in `usual`."""
+    if given.axes:
+        raise InputError(f"{path} is read as words, which have no axes; give only --input-layout")
+    if given.values == "normalised" or (given.values == "real" and format != "real"):
+        raise InputError(
+            f"{path} is read as {format}, which --input-values {given.values} does not suit; "
+            "save the numbers as a float .npy, and give no layout or lanes"
+        )
+    are_pixels = given.values == "pixels"
+    type = NumberType(False, fields.type.bits) if are_pixels else fields.type
+    signs = "masked" if given.values == "masked" else "written"
     usual = InputOptions() if format == "npy" else usual
     order = Order.layout(given.layout or usual.layout or "chw", MAP_AXES, fields.shape)
     lanes, lane_order = given.lanes or usual.lanes or 1, given.lane_order or usual.lane_order
-    storage = memory.Storage(fields.type, order, format, lanes, lane_order or "low")
+    storage = memory.Storage(type, order, format, lanes, lane_order or "low", signs)
     if lanes > 1 and not given.lanes and _has_one_lane(path, storage, given.selection):
         raise InputError(
             f"{path}: each word holds one {fields.type}, but the set has {lanes} lanes; "
@@ -49,11 +69,14 @@ def _open_memory(
     def read(cases: range, step: int) -> Iterator[Array]:
         skip = given.selection.skip + cases.start * storage.depth
         selection = replace(given.selection, skip=skip, count=len(cases) * storage.depth)
-        for batch in memory.read_cases(path, storage, selection):
-            yield from (batch[at : at + step] for at in range(0, len(batch), step))
+        try:
+            for batch in memory.read_cases(path, storage, selection):
+                yield from (batch[at : at + step] for at in range(0, len(batch), step))
+        except memory.SignDoubt as doubt:
+            raise InputError(f"{doubt}. {sign_remedy(fields)}") from None
 
     count = memory.count_cases(path, storage, given.selection)
-    return Cases(path, count, fields.shape, read, are_words=True)
+    return Cases(path, count, fields.shape, read, are_pixels, are_words=True)
 
 
 def _has_one_lane(path: Path, storage: memory.Storage, selection: memory.Selection) -> bool:
@@ -61,7 +84,7 @@ def _has_one_lane(path: Path, storage: memory.Storage, selection: memory.Selecti
     if storage.format in ("raw", "real"):  # these have no short words
         return False
     try:
-        slots = memory.read_slots(path, replace(storage, lanes=1), selection)
+        slots = memory.read_slots(path, replace(storage, lanes=1, signs="masked"), selection)
         runs = [(run.unfit is None, run.values.any()) for run in slots]
     except InputError:
         return False
@@ -101,7 +124,11 @@ class UserInputs:
             self._feeds
         ) == len(network.inputs):
             del entries["layer"]  # they are one and the same
-        self._entry, self._files = self._choose(entries)
+        self._entry, opened = self._choose(entries)
+        self._files = {
+            name: [interpreted(file, options.meaning, self._entry.inputs[name]) for file in files]
+            for name, files in opened.items()
+        }
         counts = {sum(file.count for file in files) for files in self._files.values()}
         if len(counts) > 1:
             raise InputError(f"the inputs have different numbers of cases: {sorted(counts)}")
@@ -151,7 +178,7 @@ class UserInputs:
         options, usual, own = self._options, self._known.usual, self._known.listed(path)
         format = format_of(path, options.format or (own.format if own else None))
         if format in ("idx", "npy", "image") and not options.describes_words:
-            return open_array(path, format, fields.shape)
+            return open_array(path, format, fields.shape, options.axes)
         if format not in memory.READABLE:
             raise InputError(
                 f"{path} has no words, lanes or layout; keep only --first-case and --cases"

@@ -121,6 +121,16 @@ def _require_one_opaque_picture(picture: Any, mode: str) -> None:
         raise InputError("parts of it are transparent; put it on a black or white background")
 
 
+def grey(x: Array) -> Array:
+    """RGB [cases, 3, height, width] as one channel, just as a picture would be converted."""
+    from PIL import Image
+
+    if x.dtype.kind == "f" or x.min() < 0 or x.max() > 255:
+        raise InputError("only 8-bit pixels can be made grey; convert them yourself")
+    rows = np.ascontiguousarray(x.transpose(0, 2, 3, 1), np.uint8).reshape(-1, x.shape[3], 3)
+    return np.asarray(Image.fromarray(rows).convert("L")).reshape(len(x), 1, *x.shape[2:])
+
+
 def resize(x: Array, height: int, width: int) -> Array:
     """Pillow's bilinear resize of uint8 [cases, channel, height, width].
 

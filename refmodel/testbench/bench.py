@@ -55,6 +55,8 @@ class HexFile:
     @property
     def path(self) -> str:
         """From the testbench's folder."""
+        if self.storage.format == "ihex":  # the set's own file already ends in .hex
+            return f"{self.tensor}.words.hex"
         return f"{self.tensor}.hex" if self.is_copy else f"{SET_LINK}/{self.source.name}"
 
     @property

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from memory_helpers import UNFIT, X, elements, encode, flat, saved
 
 from refmodel.errors import InputError
-from refmodel.memory import READABLE, Selection, read_slots, text
+from refmodel.memory import READABLE, Selection, SignDoubt, read_slots, text
 
 GAPS = ["\n", "\r\n", " ", "\t", ", ", "\n\n", " // 1f /*\n", "/* 2\n// */", "\n# 3\n"]
 PIECES = [
@@ -53,6 +53,8 @@ def test_patterns(folder, format, data, size):
     content, expected = ("a\n", lanes_of(10, storage)) if step == 4 and width > 3 else ("", [])
     if step == 4 and width <= 3:
         content, expected = "0a\n", [UNFIT] * storage.lanes
+    masked = [0] if expected and expected[-1] != UNFIT and expected[-1] < 0 else []
+    signed = []  # as in `masked`, the first slot of each word that is written this way
     for _ in range(data.draw(st.integers(0, 8))):
         length = data.draw(st.integers(1, width // step + 20))
         top = length * step
@@ -60,8 +62,15 @@ def test_patterns(folder, format, data, size):
         content += f"{word:0{length}{'x' if step == 4 else 'b'}}" + data.draw(st.sampled_from(GAPS))
         extended = storage.type.signed and 0 < (1 << top) - word <= 1 << width - 1
         fits = word < 1 << width or extended
+        if storage.type.signed and fits and word >> width - 1:
+            (signed if word >> width else masked).append(len(expected))
         expected += lanes_of(word, storage) if fits else [UNFIT] * storage.lanes
-    assert read(folder, content + "\n", storage, size) == expected
+    for slot in masked if signed else []:
+        expected[slot : slot + storage.lanes] = [UNFIT] * storage.lanes
+    try:
+        assert read(folder, content + "\n", storage, size) == expected
+    except SignDoubt:  # a masked word had already been passed on
+        assert masked[0] < signed[0]
 
 
 @given(data=st.data(), storage=storages("dec"), size=CHUNKS)

@@ -19,7 +19,8 @@ def record(address, data, kind=0):
 
 
 GOOD = [
-    ("hex", "s10", "fffffe00 00000200 e00 1ff 7\n", [-512, -512, -512, 511, 7]),
+    ("hex", "s10", "fffffe00 00000200 e00 1ff 7\n", [-512, UNFIT, -512, 511, 7]),
+    ("hex", "s10", "00000200 3ff 7\n", [-512, -1, 7]),
     ("hex", "s10", "400 c00 d00 0e00 fffffdff 7fffffff\n", [UNFIT] * 6),
     ("hex", "u10", "3ff\nfff\n", [1023, UNFIT]),
     ("hex", "s8", f"{'f' * 40}\n{'0' * 40}\n1{'0' * 39}\n", [-1, 0, UNFIT]),
@@ -59,12 +60,14 @@ GOOD = [
      [127, -128]),
     ("coe", "s8", "MEMORY_INITIALIZATION_RADIX = 10; Memory_Initialization_Vector =\n-1 2\n;",
      [-1, 2]),
+    ("coe", "s8", "; taps\nRadix = 10;\nCoefficient_Width = 8;\nCoefData= 1,-2,\n3;", [1, -2, 3]),
+    ("coe", "s8", "radix=16; coefdata=ff 02;\n", [-1, 2]),
     ("coe", "s4", COE.format(2, "1111, 0010;"), [-1, 2]),
     ("mif", "u8", MIF.format(8, "HEX", "[0..3]:0; 1 : a b; % c;\n % [ 5 .. 7 ]: 1 2; -- d"),
      [0, 10, 11, 0, X, 1, 2, 1]),
     ("mif", "u8", MIF.format(8, "DEC", "0:-1; 1:7;").lower(), [255, 7]),
     ("mif", "s8", MIF.format(9, "OCT", "0:777 177 400;"), [-1, 127, UNFIT]),
-    ("mif", "s8", MIF.format(16, "UNS", "0:65535 255 256;"), [-1, -1, UNFIT]),
+    ("mif", "s8", MIF.format(16, "UNS", "0:65535 255 256;"), [-1, UNFIT, UNFIT]),
     ("mif", "s8", MIF.format(16, "DEC", "0:200;"), [UNFIT]),
     ("mif", "s4", MIF.format(4, "BIN", "1:1111; 0:10;"), [2, -1]),
     ("mem", "u8", MEM.format("mti", "d", "h", " 0: 1 2\n 2: xx 4\n10: ff\n"),

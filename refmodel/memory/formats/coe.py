@@ -1,4 +1,4 @@
-"""coe: the initial contents of a Xilinx block memory."""
+"""coe: the initial contents of a Xilinx block memory, or the coefficients of a filter."""
 
 import re
 from collections.abc import Iterator
@@ -17,9 +17,9 @@ from refmodel.memory.text import NO_COMMENTS, Chunk, chunks, split_header
 from refmodel.memory.words import Words
 
 _RADICES = {b"2": "bin", b"10": "dec", b"16": "hex"}
-_KEY = rb"(?im)^[ \t]*+(?:\w++[ \t]*+=[^;\n]*+;[ \t]*+)*?memory_initialization_%b\s*+="
-_RADIX = re.compile(_KEY % b"radix" + rb"\s*+(\w*)")
-_VECTOR = re.compile(_KEY % b"vector")
+_KEY = rb"(?im)^[ \t]*+(?:\w++[ \t]*+=[^;\n]*+;[ \t]*+)*?(?:%b)\s*+="
+_RADIX = re.compile(_KEY % b"memory_initialization_radix|radix" + rb"\s*+(\w*)")
+_VECTOR = re.compile(_KEY % b"memory_initialization_vector|coefdata")
 _NOT_COMMENT = re.compile(rb"(?:\n[ \t\r]*+|\A;[ \t]*+(?=-?[0-9A-Fa-f]++[;,]))([^;\s])")
 
 
@@ -38,21 +38,28 @@ WRITER = Writer(
 
 
 def read(path: Path, storage: Storage, selection: Selection) -> Iterator[Words]:
+    radix, stream = vector(path, storage.word_bytes)
+    decoder = Decoder(radix, storage.type, storage.lanes)
+    return in_address_order(listed_blocks(stream, decoder), selection)
+
+
+def vector(path: Path, word_bytes: int) -> tuple[str, Iterator[Chunk]]:
+    """The radix, and the text of the words."""
     header, stream = split_header(
-        chunks(path, NO_COMMENTS, storage.word_bytes),
+        chunks(path, NO_COMMENTS, word_bytes),
         _VECTOR,
-        "has no `memory_initialization_vector =`, so it is not a coe file; give its format",
+        "has no `memory_initialization_vector =` or `coefdata =`, so it is not a coe file; "
+        "give its format",
     )
     radices = set(_RADIX.findall(header))
     if len(radices) != 1 or not radices <= _RADICES.keys():
         raise InputError(
             "needs one `memory_initialization_radix = 2;` (or 10, or 16) before its vector"
         )
-    decoder = Decoder(_RADICES[radices.pop()], storage.type, storage.lanes)
-    return in_address_order(listed_blocks(_vector(stream), decoder), selection)
+    return _RADICES[radices.pop()], _to_semicolon(stream)
 
 
-def _vector(stream: Iterator[Chunk]) -> Iterator[Chunk]:
+def _to_semicolon(stream: Iterator[Chunk]) -> Iterator[Chunk]:
     """The text up to the semicolon, after which only comments may come."""
     for chunk in stream:
         end = chunk.text.find(b";")

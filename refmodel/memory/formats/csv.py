@@ -1,4 +1,4 @@
-"""csv: one column of a table with a row for each clock, such as Vivado's ILA exports."""
+"""csv: one column of a table with a row for each clock, such as ILA and Signal Tap export."""
 
 import csv
 import re
@@ -14,6 +14,7 @@ from refmodel.errors import InputError, unknown_name
 from refmodel.fixed import Array, NumberType
 from refmodel.memory.addresses import in_sequence
 from refmodel.memory.decoding import Decoder, declared_decoder
+from refmodel.memory.formats import signaltap
 from refmodel.memory.reals import real_words
 from refmodel.memory.storage import Selection, Storage
 from refmodel.memory.text import Chunk, Comments, chunks
@@ -25,10 +26,12 @@ _RADICES = {
     "BINARY": "bin",
     "BIN": "bin",
     "OCTAL": "oct",
+    "OCT": "oct",
     "UNSIGNED": "dec",
     "SIGNED": "dec",
 }
-_BUS = re.compile(r"\s*\[(\d{1,6}):(\d{1,6})\]$")
+_BUS = re.compile(r"\s*\[(\d{1,6})(?::|\.\.)(\d{1,6})\]$")
+_BIT = re.compile(r"(.+)\[(\d{1,6})\]")
 _WORD = re.compile(r"[-+]?(?:0x)?[0-9a-fxz.]+(?:e[-+]\d+)?", re.IGNORECASE)
 _HEADER_LINES = 32
 
@@ -36,20 +39,31 @@ _HEADER_LINES = 32
 class _Table(NamedTuple):
     delimiter: str
     names: list[str]
-    radices: list[str] | None
+    radices: list[str | None] | None
 
 
 def read(path: Path, storage: Storage, selection: Selection) -> Iterator[Words]:
     stream = chunks(path, Comments(), storage.word_bytes)
-    table, rest = _header(next(stream, Chunk(b"", 1)), selection.column)
-    column = _column(table.names, selection.column)
+    first = next(stream, Chunk(b"", 1))
+    tapped = signaltap.preamble(first)
+    table, rest = _header(tapped[1] if tapped else first, selection.column)
+    body: Iterator[Chunk] = chain([rest], stream)
+    if tapped:
+        table = table._replace(radices=[tapped[0].get(name) for name in table.names])
+        body = map(signaltap.samples, body)
     gates = [_column(table.names, name) for name in _valid_names(table.names, selection.valid)]
-    decode = _decoder(table, column, storage, selection.radix)
+    bits = _bit_columns(table.names, selection.column)
+    if bits:
+        decode = _decoder(f"{selection.column}[{len(bits) - 1}:0]", "BIN", storage, None)
+    else:
+        column = _column(table.names, selection.column)
+        stated = table.radices[column] if table.radices else None
+        decode = _decoder(table.names[column], stated, storage, selection.radix)
 
     def runs() -> Iterator[Words]:
-        for chunk in chain([rest], stream):
+        for chunk in body:
             cells = _cells(chunk, table)
-            words = cells(column)
+            words = _joined_bits([cells(bit) for bit in bits]) if bits else cells(column)
             if gates:
                 words = words[_valid_rows([cells(gate) for gate in gates])]
             yield decode(words)
@@ -89,18 +103,53 @@ def _header(first: Chunk, column: str | None) -> tuple[_Table, Chunk]:
     radices = [cell.upper() for cell in _split(lines[below], table.delimiter)]
     if below > at and any(cell.startswith("RADIX") for cell in radices):
         radices = [cell.removeprefix("RADIX").strip(" -") for cell in radices]
-        at, table = below, table._replace(radices=radices + [""] * len(table.names))
+        at, table = below, table._replace(radices=[*radices, *[""] * len(table.names)])
     return table, first.part(sum(len(line) + 1 for line in lines[: at + 1]))
 
 
 def _matches(names: list[str], wanted: str) -> list[int]:
     """The columns of this name or, failing that, of this name less bus range and hierarchy."""
     bare = [_BUS.sub("", name) for name in names]
-    for forms in (names, bare, *([n.rsplit("/")[-1] for n in full] for full in (names, bare))):
+    for forms in (names, bare, *map(_without_hierarchy, (names, bare))):
         for fold in (str, str.lower):
             if found := [at for at, form in enumerate(forms) if fold(form) == fold(wanted.strip())]:
                 return found
     return []
+
+
+def _without_hierarchy(names: list[str]) -> list[str]:
+    return [re.split("[/|]", name)[-1] for name in names]
+
+
+def _bit_columns(names: list[str], wanted: str | None) -> list[int]:
+    """For a bus that has only a column for each bit: those, the most significant first."""
+    if wanted is None or _matches(names, wanted):
+        return []
+    buses: dict[str, dict[int, int]] = {}
+    for at, name in enumerate(names):
+        if bit := _BIT.fullmatch(name):
+            buses.setdefault(bit[1], {})[int(bit[2])] = at
+    if not _matches(list(buses), wanted):
+        return []
+    bits = list(buses.values())[_column(list(buses), wanted)]
+    if missing := set(range(max(bits))) - bits.keys():
+        raise InputError(f"has no column for bit {min(missing)} of {wanted}; capture every bit")
+    return [bits[number] for number in sorted(bits, reverse=True)]
+
+
+def _joined_bits(columns: list[Tokens]) -> Tokens:
+    """The cells of each row as one binary word, on the row's own line."""
+    for cells in columns:
+        if (cells.lengths != 1).any():
+            raise cells.place(int((cells.lengths != 1).argmax())).error("is not one bit")
+    first = columns[0]
+    line_ends = np.flatnonzero(np.frombuffer(first.chunk.text, np.uint8) == ord("\n"))
+    rows = np.searchsorted(line_ends, first.starts)
+    text = np.full((len(line_ends), len(columns) + 1), ord("\n"), np.uint8)
+    text[:, :-1] = ord(" ")
+    text[rows, :-1] = np.stack([cells.character(0) for cells in columns], axis=1)
+    starts = rows * text.shape[1]
+    return Tokens(Chunk(text.tobytes(), first.chunk.line), starts, starts + len(columns))
 
 
 def _column(names: list[str], wanted: str | None) -> int:
@@ -131,17 +180,15 @@ def _valid_names(names: list[str], valid: str | None) -> list[str]:
 
 
 def _decoder(
-    table: _Table, column: int, storage: Storage, given: str | None
+    name: str, stated: str | None, storage: Storage, given: str | None
 ) -> Callable[[Tokens], Words]:
-    name = table.names[column]
-    stated = table.radices[column] if table.radices else None
     if stated is not None and stated not in _RADICES:
         raise unknown_name(f"radix of {name}", stated, _RADICES)
     radix = _RADICES[stated] if stated else given
     if radix is None:
         raise InputError("has no Radix row; give the radix of the column: hex, bin, dec or real")
     if given not in (None, radix):
-        raise InputError(f"its Radix row says that {name} is {stated}, not {given}; give no radix")
+        raise InputError(f"it says that {name} is {stated}, not {given}; give no radix")
     if radix == "real":
         if storage.lanes > 1:
             raise InputError(f"a real number is one element, not {storage.lanes}; give one lane")
@@ -189,14 +236,15 @@ def _cells(chunk: Chunk, table: _Table) -> Callable[[int], Tokens]:
 def _irregular_cells(chunk: Chunk, table: _Table) -> Callable[[int], Tokens]:
     """As `_cells`, for text with quotes, comments or empty rows."""
     count = len(table.names)
+    named = count - (table.names[-1] == "")  # a row of names may end in a delimiter
     rows = []
     for at, line in enumerate(chunk.text.split(b"\n")):
         cells = [] if line.startswith((b"# ", b"//")) else _split(line, table.delimiter)
-        if any(cells) and (len(cells) < count or any(cells[count:])):
+        if any(cells) and (len(cells) < named or any(cells[count:])):
             raise Chunk(line, chunk.line + at).error(
                 0, f"has {len(cells)} cells, but there are {count} column names; correct the row"
             )
-        rows.append(cells if any(cells) else None)
+        rows.append([*cells, ""] if any(cells) else None)
 
     def column(at: int) -> Tokens:
         texts = [row[at].encode() if row else b"" for row in rows]

@@ -65,15 +65,21 @@ def read(path: Path, storage: Storage, selection: Selection) -> Iterator[Words]:
     decode = declared_decoder(_RADICES[data_radix], width, data_radix == "DEC", storage)
 
     def blocks() -> Iterator[Block]:
+        reached = 0
         for chunk in _whole_entries(stream):
             labels, data, counts = _entries(chunk)
             block = _placed(decode(data), labels, counts, _RADICES[address_radix])
             if block.stops.max() > depth:
                 problem = f"reaches past DEPTH = {depth}; correct one of them"
                 raise labels.place(int(block.stops.argmax())).error(problem)
+            reached = max(reached, int(block.stops.max()))
             yield block
+        # DEPTH is often rounded up, so only a case that ends just there is filled to its end.
+        ends_at_depth = (depth - selection.skip) % storage.depth == 0
+        if selection.as_loaded and ends_at_depth and depth - storage.depth < reached < depth:
+            yield Block.following(decode(Tokens.of([b"0"])), depth - 1)
 
-    return in_address_order(blocks(), selection)
+    return in_address_order(blocks(), selection, zero_gaps=selection.as_loaded)
 
 
 def _fields(header: bytes) -> dict[str, str]:

@@ -6,9 +6,11 @@ from pathlib import Path
 
 import numpy as np
 
+from refmodel.errors import InputError
 from refmodel.fixed import Array, NumberType
 from refmodel.memory import printing
 from refmodel.memory.addresses import in_sequence
+from refmodel.memory.formats import coe
 from refmodel.memory.formats.writer import Writer, decimal_bound
 from refmodel.memory.reals import real_words
 from refmodel.memory.spelling import NUMBER, not_a_number, unquoted
@@ -50,7 +52,13 @@ def read_floats(path: Path, storage: Storage, selection: Selection) -> Iterator[
 
 
 def _tokens(path: Path, has_fractions: bool) -> Iterator[Tokens]:
-    for chunk in chunks(path, SCRIPT_COMMENTS, 8):
+    stream = chunks(path, SCRIPT_COMMENTS, 8)
+    if path.suffix.lower() == ".coe":  # a filter's coefficients may be real numbers
+        radix, stream = coe.vector(path, 8)
+        if radix != "dec":
+            raise InputError(f"its words are {radix}, not real numbers; give the format coe")
+        has_fractions = False  # its commas always separate
+    for chunk in stream:
         text = chunk.text
         has_fractions = has_fractions and b"." not in text  # a point settles what commas are
         if has_fractions and b"," in text and (comma := _INNER_COMMA.search(text)):

@@ -1,0 +1,33 @@
+"""What sets a CSV export of Intel's Signal Tap apart from other tables.
+
+Under `Groups:` it lists each bus with its bits and its radix. The table follows `Data:`.
+"""
+
+import re
+from dataclasses import replace
+
+from refmodel.memory.text import Chunk
+
+_DATA = re.compile(rb'(?mi)^"?Data:"?[ \t,;\r]*\n')
+_GROUP = re.compile(rb'(?mi)^"?([^\n=]+?)[ \t]*="?[,;\t].*[,;\t] *"?([a-z][a-z ]*?)[" \t,;\r]*$')
+_NO_SAMPLE = re.compile(rb"(?m)^[-\d.]++(?:[,;\t]X++)++[,;\t]?\r?$")
+_RADICES = ("HEX", "BIN", "OCT", "UNSIGNED", "SIGNED")
+
+
+def preamble(first: Chunk) -> tuple[dict[str, str], Chunk] | None:
+    """The radix of each bus that states one, and the table. None for any other file."""
+    found = _DATA.search(first.text)
+    if not found:
+        return None
+    radices = {}
+    for name, label in _GROUP.findall(first.text, 0, found.start()):
+        for radix in _RADICES:
+            if label.decode().upper().startswith(radix):
+                radices[name.decode(errors="replace")] = radix
+    return radices, first.part(found.end())
+
+
+def samples(chunk: Chunk) -> Chunk:
+    """Hardware has no X. A row of nothing else stands for a time at which nothing was stored."""
+    text = chunk.text.replace(b", ", b",")
+    return replace(chunk, raw=_NO_SAMPLE.sub(b"", text) if b"X" in text else text)
