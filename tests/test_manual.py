@@ -108,4 +108,4 @@ def test_the_example_sets_verify_and_regenerate_byte_for_byte(tmp_path):
     assert contents(tmp_path) == contents(EXAMPLES)
     assert [
         refmodel.verify(path.parent).files for path in sorted(EXAMPLES.glob("*/manifest.json"))
-    ] == [6, 5, 9]
+    ] == [9, 8, 12]

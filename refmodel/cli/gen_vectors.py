@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from refmodel.cli import options, output
-from refmodel.cli.options import LANE_ORDER, NATURAL, PATH, POSITIVE, lower_case
+from refmodel.cli.options import NATURAL, PATH, POSITIVE, lower_case
 
 if TYPE_CHECKING:
     from refmodel.network import Network
@@ -21,19 +21,7 @@ if TYPE_CHECKING:
     "--stimulus", callback=lower_case, help="mixed (default), random, ramp, impulse or corners."
 )
 @click.option("--loop-order", metavar="ORDER", help="Sets loop_order on the chosen layers.")
-@click.option(
-    "--format",
-    default="hex",
-    callback=lower_case,
-    help="hex (default), bin, dec, real, coe, mif, ihex, raw, npy or c.",
-)
-@click.option("--layout", default="chw", metavar="ORDER", help="chw (default), hwc, loop, ...")
-@click.option("--weight-layout", default="oihw", metavar="ORDER", help="oihw (default), ohwi, ...")
-@click.option("--lanes", type=POSITIVE, default=1, help="Elements in a memory word.")
-@click.option(
-    "--weight-lanes", type=POSITIVE, help="The same for weights and biases, if it differs."
-)
-@click.option("--lane-order", type=LANE_ORDER, default="low", help="Where the first element goes.")
+@options.packing
 @click.option("--trace", is_flag=True, help="Also write every accumulator step.")
 @click.option("--no-check", is_flag=True, help="Skip the checks. The manifest records this.")
 @options.input_files(required=False)
@@ -45,8 +33,8 @@ def command(
     """Write a vector set, checked against onnxruntime."""
     from refmodel.vectorset.generate import gen_vectors
 
-    packing = (rest["layout"], rest["weight_layout"], rest["lanes"], rest["weight_lanes"])
-    if rest["format"] == "npy" and packing != ("chw", "oihw", 1, None):
+    is_packed = rest["layout"] or rest["lanes"] or rest["weight_lanes"] or rest["fill"] != "zero"
+    if rest["format"] == "npy" and (is_packed or rest["weight_layout"] != "oihw"):
         output.warn("npy files have no layout or lanes; maps are [cases, channel, height, width]")
     reading = options.take_input_options(rest)
     with output.progress_bar("cases") as progress:
@@ -67,7 +55,10 @@ def _print_summary(vectors: "VectorSet") -> None:
 
     manifest, folder = vectors.manifest, output.quoted(vectors.folder)
     cases = output.counted(manifest.cases, "case")
-    click.echo(f"Wrote {vectors.folder}: {cases} ({manifest.stimulus}, seed {manifest.seed})")
+    how = f"{manifest.stimulus}, seed {manifest.seed}"
+    if manifest.fill == "noise":
+        how += ", noise in empty slots"
+    click.echo(f"Wrote {vectors.folder}: {cases} ({how})")
     rows: list[tuple[object, ...]] = [("file", "type", "shape", "words", "bits", "layout")]
     for name, f in manifest.files.items():
         if isinstance(f, Stored):

@@ -75,6 +75,42 @@ def network(command: Command) -> Command:
     return load_first
 
 
+packing = together(
+    click.option(
+        "--format",
+        default="hex",
+        callback=lower_case,
+        help="hex (default), bin, dec, real, coe, mif, ihex, raw, npy or c.",
+    ),
+    click.option(
+        "--layout",
+        multiple=True,
+        metavar="[FILE=]ORDER",
+        help="Of maps: chw (default), hwc, loop, ... FILE is such as input, conv1.weights or bias.",
+    ),
+    click.option(
+        "--weight-layout", default="oihw", metavar="ORDER", help="oihw (default), ohwi, ..."
+    ),
+    click.option("--lanes", multiple=True, metavar="[FILE=]N", help="Elements in a memory word."),
+    click.option(
+        "--weight-lanes", type=POSITIVE, help="The same for weights and biases, if it differs."
+    ),
+    click.option(
+        "--lane-order",
+        multiple=True,
+        metavar="[FILE=]low|high",
+        help="Where the first element goes. Default: low.",
+    ),
+    click.option(
+        "--fill",
+        type=click.Choice(["zero", "noise"], case_sensitive=False),
+        default="zero",
+        help="For the spare lanes and empty slots of what the design reads. Default: zero.",
+    ),
+)
+"""The options that shape a set's files."""
+
+
 csv_columns = together(
     click.option("--column", help="CSV: the column that holds the data."),
     click.option("--valid", help="CSV: the column that is 1 where the data counts."),

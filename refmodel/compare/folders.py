@@ -1,14 +1,14 @@
 """Finding each layer's dump in a folder, which may also hold the golden files for $readmemh."""
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from refmodel import memory
 from refmodel.errors import InputError
-from refmodel.folder import MANIFEST, has_hash, sha256_with_lf
+from refmodel.folder import MANIFEST, sha256_with_lf
 from refmodel.vectorset import VectorSet
-from refmodel.vectorset.opened import tensor_name
 
 _NO_DUMPS = (
     *(".log", ".vcd", ".fst", ".ghw", ".wlf", ".xml", ".json", ".html", ".toml", ".onnx"),
@@ -23,6 +23,9 @@ _SAMPLE_BYTES = 1 << 16
 _COMMENT = re.compile(rb"(?://|#|--).*")
 _NUMBER = re.compile(rb"[-+@]?(?:\d*'s?[bodh])?(?:[0-9a-fxzuw_.]|e[-+])+:?", re.IGNORECASE)
 
+Equals = Callable[[str, Path], bool]
+"""Whether a file holds a layer's golden values, packed as the set packs them."""
+
 
 @dataclass
 class Folder:
@@ -36,18 +39,18 @@ class Folder:
     """Not named as a layer's dump, yet they could be one."""
 
     @classmethod
-    def of(cls, folder: Path, vectors: VectorSet) -> "Folder":
+    def of(cls, folder: Path, vectors: VectorSet, equals: Equals) -> "Folder":
         found, named = cls(), dict[str, list[Path]]()
         layers = sorted((layer.name for layer in vectors.network.layers), key=len, reverse=True)
         outputs = {vectors.files[f"{layer}.output"] for layer in layers}
         others = {MANIFEST, *vectors.manifest.files} - outputs
         hashes = {vectors.manifest.files[file].sha256 for file in outputs}
-        own, is_copied = own_files(vectors), _holds_the_set(folder, vectors)
+        own, copied = own_files(vectors), _copied_outputs(folder, vectors, equals)
         for path in sorted(folder.iterdir()):
             if not path.is_file() or path.name.startswith(".") or path.name in others:
                 continue
             layer, words = _read_name(path, layers)
-            if identity(path) in own or (is_copied and path.name in outputs):
+            if identity(path) in own or path in copied:
                 found.golden.append(path)
             elif words & _OPERAND_WORDS and not words & _OUTPUT_WORDS:
                 continue
@@ -57,22 +60,25 @@ class Folder:
                 is_golden = words & _GOLDEN_WORDS and sha256_with_lf(path) in hashes
                 (found.golden if is_golden else found.unnamed).append(path)
         for layer, paths in named.items():
-            found._choose(layer, paths, vectors)
+            found._choose(layer, paths, equals)
         return found
 
-    def _choose(self, layer: str, paths: list[Path], vectors: VectorSet) -> None:
+    def _choose(self, layer: str, paths: list[Path], equals: Equals) -> None:
         """Of several files, those that equal the golden one may be copies, and so give way."""
-        file = vectors.files[f"{layer}.output"]
         others = paths
         if len(paths) > 1:
-            others = [path for path in paths if not _is_copy(path, file, vectors)]
+            others = [path for path in paths if not equals(layer, path)]
         if len(others) > 1:
             raise InputError(
                 f"{others[0]} and {others[1].name} are both named after {layer}; "
                 "move one, or compare a single file"
             )
-        self.dumps[layer] = min(others or paths, key=lambda path: path.name == file)
+        self.dumps[layer] = max(others or paths, key=_sounds_like_a_dump)
         self.golden += [path for path in paths if path != self.dumps[layer]]
+
+
+def _sounds_like_a_dump(path: Path) -> bool:
+    return bool(set(re.findall(r"[a-z]+", path.name.lower())) & _DUMP_WORDS - {"output"})
 
 
 def identity(path: Path) -> tuple[int, int]:
@@ -91,18 +97,16 @@ def _is_named_as_a_dump(path: Path, words: set[str]) -> bool:
     return not (is_golden or words & _OPERAND_WORDS or path.suffix.lower() in _NO_DUMPS)
 
 
-def _is_copy(path: Path, file: str, vectors: VectorSet) -> bool:
-    return path.is_file() and has_hash(path, vectors.manifest.files[file].sha256)
-
-
-def _holds_the_set(folder: Path, vectors: VectorSet) -> bool:
-    """Whether the set was copied here, input and all, and no design has written over an output."""
-    network = vectors.network
-    files = {name: vectors.files[tensor_name(network, name)] for name in network.specs}
-    here = {name: file for name, file in files.items() if (folder / file).exists()}
-    if not here.keys() & network.inputs.keys():
-        return False
-    return all(_is_copy(folder / file, file, vectors) for file in here.values())
+def _copied_outputs(folder: Path, vectors: VectorSet, equals: Equals) -> set[Path]:
+    """Files that came with a copy of the set's input, under the set's names and in any format."""
+    copied = set[Path]()
+    for ending in (path.name.removeprefix("input") for path in folder.glob("input.*")):
+        layers = (layer.name for layer in vectors.network.layers)
+        paths = {layer: folder / f"{layer}.output{ending}" for layer in layers}
+        here = {layer: path for layer, path in paths.items() if path.is_file()}
+        if all(equals(layer, path) for layer, path in here.items()):  # or a design wrote them
+            copied.update(here.values())
+    return copied
 
 
 def _read_name(path: Path, layers: list[str]) -> tuple[str | None, set[str]]:

@@ -95,7 +95,10 @@ def _compared_folder(
 ) -> Comparisons:
     """The layers up to the last required one."""
     order = [layer.name for layer in vectors.network.layers]
-    names, folder = order[: order.index(required[-1]) + 1], Folder.of(path, vectors)
+    names = order[: order.index(required[-1]) + 1]
+    folder = Folder.of(
+        path, vectors, partial(_matches, vectors, how=Reading(), cases=vectors.cases)
+    )
     result = Comparisons(
         [_compared(vectors, n, folder.dumps[n], how, cases) for n in names if n in folder.dumps],
         not_compared=[name for name in names if name not in folder.dumps],

@@ -1,6 +1,7 @@
 """How a tensor lies in a file, and which words of a file to read. Descriptions only."""
 
 from dataclasses import dataclass
+from math import prod
 
 from refmodel import limits
 from refmodel.errors import InputError, unknown_name
@@ -58,6 +59,11 @@ class Storage:
     def depth(self) -> int:
         """Words in a case."""
         return -(-self.order.slots // self.lanes)
+
+    @property
+    def empty(self) -> int:
+        """Slots and spare lanes in a case that hold no element."""
+        return self.depth * self.lanes - prod(self.order.shape)
 
     @property
     def row_major(self) -> bool:

@@ -31,10 +31,18 @@ class Encoder(Contents):
     def head(self) -> bytes:
         return WRITERS[self.storage.format].head(self)
 
-    def body(self, batch: Array, first: int) -> bytes | memoryview:
-        """The cases `[n, *shape]`, of which the first is case `first` of the file. Thread-safe."""
+    def body(self, batch: Array, first: int, fill: Array | None = None) -> bytes | memoryview:
+        """The cases `[n, *shape]`, of which the first is case `first` of the file. Thread-safe.
+
+        `fill` has a row for each case, with what its empty slots hold in place of zeros.
+        """
         storage = self.storage
-        words = self._slots(batch).reshape(-1, storage.lanes)
+        slots = self._slots(batch)
+        if fill is not None and storage.empty:
+            is_empty = np.ones(slots.shape[1], bool)
+            is_empty[: storage.order.slots] = storage.order.elements < 0
+            slots[:, is_empty] = fill
+        words = slots.reshape(-1, storage.lanes)
         write = WRITERS[storage.format].body
         step = max(_RUN_ELEMENTS // storage.lanes, 1)
         start = first * storage.depth

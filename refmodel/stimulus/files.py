@@ -95,8 +95,8 @@ def _has_one_lane(path: Path, storage: memory.Storage, selection: memory.Selecti
 class Known:
     """What the caller knows of how memory files are packed."""
 
-    usual: InputOptions = field(default_factory=InputOptions)
-    """As the new set's own files are, which is the default."""
+    usual: Callable[[str], InputOptions] = lambda _: InputOptions()
+    """As the new set stores the input of that name, which is the default."""
     listed: Callable[[Path], memory.Storage | None] = lambda _: None
     """As a manifest beside the file says."""
 
@@ -166,16 +166,17 @@ class UserInputs:
     def _open_all(self, entry: Network) -> dict[str, list[Cases]]:
         """One input takes all the files in turn. Several take one file each."""
         if len(entry.inputs) == 1:
-            return {"input": [self._open(path, entry.inputs["input"]) for path in self._paths]}
+            return {"input": [self._open(path, "input", entry) for path in self._paths]}
         if len(entry.inputs) != len(self._paths):
             raise InputError(
                 f"there are {len(entry.inputs)} inputs to fill; give an --input for each"
             )
-        pairs = zip(entry.inputs.items(), self._paths, strict=True)
-        return {name: [self._open(path, fields)] for (name, fields), path in pairs}
+        pairs = zip(entry.inputs, self._paths, strict=True)
+        return {name: [self._open(path, name, entry)] for name, path in pairs}
 
-    def _open(self, path: Path, fields: InputFields) -> Cases:
-        options, usual, own = self._options, self._known.usual, self._known.listed(path)
+    def _open(self, path: Path, name: str, entry: Network) -> Cases:
+        fields, options = entry.inputs[name], self._options
+        usual, own = self._known.usual(name), self._known.listed(path)
         format = format_of(path, options.format or (own.format if own else None))
         if format in ("idx", "npy", "image") and not options.describes_words:
             return open_array(path, format, fields.shape, options.axes)

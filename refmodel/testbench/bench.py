@@ -73,12 +73,15 @@ class HexFile:
         }
 
     def copy_to(self, folder: Path) -> None:
-        encoder = memory.Encoder(replace(self.storage, format="hex"), self.cases, self.tensor)
+        """Slot by slot, so that any noise in the empty ones is kept."""
+        lanes = self.storage.lanes
+        word = replace(self.storage, order=Order.plain(("lane",), (lanes,)), format="hex")
+        encoder = memory.Encoder(word, self.words, self.tensor)
         with (folder / self.path).open("wb") as stream:
             done = 0
-            for batch in memory.read_cases(self.source, self.storage):
-                stream.write(encoder.body(batch, done))
-                done += len(batch)
+            for run in memory.read_slots(self.source, self.storage):
+                stream.write(encoder.body(run.values.reshape(-1, lanes), done))
+                done += len(run.values) // lanes
 
 
 @dataclass(frozen=True)

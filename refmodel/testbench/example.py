@@ -85,7 +85,19 @@ def _pack(title: str, prefix: str, storage: Storage, fill: int) -> Link:
     return Link(title, prefix, "pack", storage.width, settings)
 
 
+def _require_plain_roms(roms: Roms) -> None:
+    if len({(file.storage.lanes, file.storage.lane_order) for file in roms.values()}) > 1:
+        raise _UnsupportedError("lanes or lane orders that differ among the files of one layer")
+    for key, file in roms.items():
+        order = file.storage.order
+        if key != "weights" and (not file.storage.row_major or order.slots > order.shape[0]):
+            raise _UnsupportedError(f"layout for the {key}")
+        if key == "table" and file.storage.lanes > 1:
+            raise _UnsupportedError("lanes in a table")
+
+
 def _layer_link(layer: Layer[Any], prefix: str, roms: Roms) -> Link:
+    _require_plain_roms(roms)
     source, bits = layer.source, layer.output.type.bits
     if isinstance(layer, Flatten):
         return _pack(layer.name, prefix, Storage(source.type, layer.order), source.zero_point)

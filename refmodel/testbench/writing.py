@@ -144,7 +144,5 @@ def _sources(example: Example, language: _Language) -> dict[str, str]:
 
 def _watched(bench: Bench) -> dict[str, str]:
     """The hashes of the set's files that the testbench depends on but does not read."""
-    manifest = bench.vectors.manifest
     copied = [file.source.name for file in bench.files if file.is_copy]
-    own = {MANIFEST: sha256(bench.vectors.folder / MANIFEST)}
-    return own | {name: manifest.files[name].sha256 for name in copied}
+    return {name: sha256(bench.vectors.folder / name) for name in (MANIFEST, *copied)}

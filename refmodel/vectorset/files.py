@@ -1,31 +1,16 @@
 """Which files a set has, and how each tensor lies in them."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from refmodel import memory
-from refmodel.errors import located, unknown_name
+from refmodel.errors import located
 from refmodel.fixed import Array
 from refmodel.layers.tensors import Tensor
 from refmodel.network import Network
 from refmodel.order import MAP_AXES, OUTPUT_AXES, WEIGHT_AXES, Order
 from refmodel.vectorset.opened import tensor_name
-
-
-@dataclass(frozen=True)
-class Packing:
-    """The options that shape the files."""
-
-    format: str = "hex"
-    layout: str = "chw"
-    weight_layout: str = "oihw"
-    lanes: int = 1
-    lane_order: str = "low"
-    weight_lanes: int | None = None
-
-    def __post_init__(self) -> None:
-        if self.format not in memory.WRITABLE:
-            raise unknown_name("format", self.format, memory.WRITABLE)
+from refmodel.vectorset.packing import Packing
 
 
 class File(NamedTuple):
@@ -33,6 +18,8 @@ class File(NamedTuple):
     storage: memory.Storage
     source: str | Array
     """The name of a feature map, or the values of a tensor that all cases share."""
+    is_operand: bool
+    """Whether the design reads it. It must produce the others."""
 
     @property
     def name(self) -> str:
@@ -64,7 +51,7 @@ def map_layout(network: Network, name: str, layout: str) -> Order:
 
 def planned(network: Network, packing: Packing) -> list[File]:
     if packing.format == "npy":
-        packing = Packing("npy")
+        packing = Packing.read(network, "npy")
     files = [_map_file(network, name, packing) for name in network.inputs]
     for layer in network.layers:
         files += [_tensor_file(f"{layer.name}.{k}", t, packing) for k, t in layer.tensors.items()]
@@ -77,17 +64,17 @@ def planned(network: Network, packing: Packing) -> list[File]:
 def _map_file(network: Network, name: str, packing: Packing) -> File:
     tensor = tensor_name(network, name)
     with located(tensor):
-        order, type = map_layout(network, name, packing.layout), network.specs[name].type
-        storage = memory.Storage(type, order, packing.format, packing.lanes, packing.lane_order)
-    return File(tensor, storage, name)
+        order = map_layout(network, name, packing.layout.of(tensor))
+        type = network.specs[name].type
+        storage = memory.Storage(type, order, packing.format, *packing.words(tensor))
+    return File(tensor, storage, name, is_operand=name in network.inputs)
 
 
 def _tensor_file(name: str, tensor: Tensor, packing: Packing) -> File:
     with located(name):
-        order = Order.plain(tensor.axes, tensor.values.shape)
-        if tensor.axes == WEIGHT_AXES:
-            order = Order.layout(packing.weight_layout, WEIGHT_AXES, order.shape)
+        usual = packing.weight_layout if tensor.axes == WEIGHT_AXES else ",".join(tensor.axes)
+        order = Order.layout(packing.layout.of(name, usual), tensor.axes, tensor.values.shape)
         is_rom = tensor.axes == ("index",)  # its address is the index, so a word is one entry
-        lanes = 1 if is_rom else packing.weight_lanes or packing.lanes
-        storage = memory.Storage(tensor.type, order, packing.format, lanes, packing.lane_order)
-    return File(name, storage, tensor.values)
+        words = packing.words(name, 1 if is_rom else packing.weight_lanes)
+        storage = memory.Storage(tensor.type, order, packing.format, *words)
+    return File(name, storage, tensor.values, is_operand=True)

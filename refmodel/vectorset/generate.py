@@ -3,20 +3,23 @@
 import re
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from os import PathLike
 from pathlib import Path
 
 from refmodel import limits
-from refmodel.errors import InputError
+from refmodel.errors import InputError, unknown_name
 from refmodel.memory import Storage
 from refmodel.network import Network
 from refmodel.network.settings import changed
 from refmodel.stimulus.files import InputOptions, Known, UserInputs
 from refmodel.stimulus.generated import Generated
 from refmodel.stimulus.source import Source
-from refmodel.vectorset.files import Packing, planned
+from refmodel.vectorset.files import planned
+from refmodel.vectorset.fill import FILLS, Fill
 from refmodel.vectorset.manifest import Manifest, Stored
 from refmodel.vectorset.opened import VectorSet
+from refmodel.vectorset.packing import Given, Packing
 from refmodel.vectorset.writing import Job, Progress, Writer
 
 Name = str | PathLike[str]
@@ -35,11 +38,12 @@ def gen_vectors(
     input_options: InputOptions | None = None,
     loop_order: str | None = None,
     format: str = "hex",
-    layout: str = "chw",
+    layout: Given = "chw",
     weight_layout: str = "oihw",
-    lanes: int = 1,
+    lanes: Given = 1,
     weight_lanes: int | None = None,
-    lane_order: str = "low",
+    lane_order: Given = "low",
+    fill: Fill = "zero",
     trace: bool = False,
     check: bool = True,
     force: bool = False,
@@ -48,6 +52,7 @@ def gen_vectors(
     """Write a checked vector set, and open it. The arguments are the command's options.
 
     `seed` draws the stimulus and any random weights. It defaults to the network's own.
+    `layout`, `lanes` and `lane_order` also take values by file: `lanes=[4, "bias=1"]`, or a dict.
     """
     if first_case < 0 or (cases is not None and cases < 1):
         raise InputError("--cases must be at least 1, and --first-case at least 0")
@@ -60,7 +65,10 @@ def gen_vectors(
         if not settings:
             raise InputError("--loop-order needs a conv, dense or pool layer; these have no loops")
         part = changed(part, settings)
-    files = planned(part, Packing(format, layout, weight_layout, lanes, lane_order, weight_lanes))
+    if fill not in FILLS:
+        raise unknown_name("fill", fill, FILLS)
+    packing = Packing.read(part, format, layout, weight_layout, lanes, weight_lanes, lane_order)
+    files = planned(part, packing)
 
     if not isinstance(input, str | PathLike | list | tuple):
         raise InputError("input takes paths; save an array with numpy.save, and give that file")
@@ -70,9 +78,7 @@ def gen_vectors(
         raise InputError("--input and --stimulus exclude each other; keep one")
     options = input_options or InputOptions()
     if paths:
-        # No loop nest finishes an input, so under `loop` it keeps the default layout.
-        order = None if layout.strip().lower() == "loop" else layout
-        usual = InputOptions(layout=order, lanes=lanes, lane_order=lane_order)
+        usual = partial(_as_packed, packing)
         source = UserInputs(paths, network, layer, options, Known(usual, _as_listed))
     elif options != InputOptions():
         raise InputError("there are options for reading --input, but no --input; add it")
@@ -92,9 +98,18 @@ def gen_vectors(
         check,
         trace,
         reads,
+        fill,
     )
     Writer(job).write(folder, force, progress)
     return VectorSet(folder)
+
+
+def _as_packed(packing: Packing, name: str) -> InputOptions:
+    """How the new set stores one of its inputs."""
+    layout, (lanes, lane_order) = packing.layout.of(name), packing.words(name)
+    # No loop nest finishes an input, so under `loop` it keeps the default layout.
+    order = None if layout.lower() == "loop" else layout
+    return InputOptions(layout=order, lanes=lanes, lane_order=lane_order)
 
 
 def _as_listed(path: Path) -> Storage | None:

@@ -11,6 +11,7 @@ from refmodel.errors import InputError, located
 from refmodel.folder import MANIFEST
 from refmodel.layers.schema import Count, Fields, TypeName
 from refmodel.order import Order
+from refmodel.vectorset.fill import Fill
 
 MODEL_FILE = "model.onnx"
 FORMAT_VERSION = 2
@@ -81,6 +82,7 @@ class Manifest(Fields):
     layers: tuple[str, ...]
     stimulus: str
     seed: StrictInt
+    fill: Fill = "zero"
     first_case: Natural
     cases: Annotated[StrictInt, Field(ge=1)]
     checks: dict[str, Check]

@@ -14,14 +14,16 @@ import numpy as np
 from refmodel import limits, memory
 from refmodel.engine.threads import each
 from refmodel.errors import CheckError, InputError, RefmodelError
+from refmodel.fixed import Array
 from refmodel.folder import MANIFEST, staged
 from refmodel.network import Maps, Network
 from refmodel.network import file as network_file
 from refmodel.onnx_check import export
 from refmodel.stimulus.source import Batch, Source
-from refmodel.vectorset import trace
+from refmodel.vectorset import registers, trace
 from refmodel.vectorset.checks import Checks
 from refmodel.vectorset.files import File
+from refmodel.vectorset.fill import Fill, noise
 from refmodel.vectorset.health import Health, Spread
 from refmodel.vectorset.manifest import (
     FORMAT_VERSION,
@@ -43,6 +45,7 @@ _GIT_ATTRIBUTES = b"""\
 /manifest.json -text
 /network.toml -text
 /model.onnx -text
+/settings.* -text
 /input*.* -text
 /*.*.* -text
 """
@@ -80,6 +83,7 @@ class Job:
     trace: bool
     reads: list[Path]
     """The user's files that the set is made from."""
+    fill: Fill = "zero"
 
 
 class Writer:
@@ -106,6 +110,9 @@ class Writer:
         self._documents = {network_file.NETWORK_FILE: network_file.text(network, sources).encode()}
         if exported.model:
             self._documents[MODEL_FILE] = exported.model
+        storages = {file.tensor: file.storage for file in job.files}
+        settings = registers.flat_settings(network, storages, job.cases)
+        self._documents |= registers.documents(settings)
         self._checks = None
         if job.check:
             self._checks = Checks(
@@ -146,10 +153,9 @@ class Writer:
             for name in self._tracers if self._job.cases.start == 0 else ():
                 sinks[name].write(trace.HEADER)
             for file in self._job.files:
-                encoder = self._encoders[file.name]
-                sinks[file.name].write(encoder.head())
+                sinks[file.name].write(self._encoders[file.name].head())
                 if not isinstance(file.source, str):
-                    sinks[file.name].write(encoder.body(file.source[None], 0))
+                    sinks[file.name].write(self._body(file, file.source[None], None))
             yield sinks
             for name, encoder in self._encoders.items():
                 sinks[name].write(encoder.tail())
@@ -184,9 +190,8 @@ class Writer:
             compared = self._checks.check(maps, batch.cases) if self._checks else Counter()
         except CheckError as error:
             raise CheckError(f"{error}. {_OUR_FAULT}") from None
-        first = batch.cases.start - job.cases.start
         bodies = {
-            file.name: self._encoders[file.name].body(maps[file.source], first)
+            file.name: self._body(file, maps[file.source], batch.cases)
             for file in job.files
             if isinstance(file.source, str)
         }
@@ -194,6 +199,14 @@ class Writer:
         usual = maps if all(kept) else {name: values[kept] for name, values in maps.items()}
         spreads = self._health.measure(usual) if any(kept) else {}
         return _Result(batch.cases, maps, bodies, compared, spreads)
+
+    def _body(self, file: File, values: Array, cases: range | None) -> Data:
+        """Some cases of a file or, without `cases`, the one tensor that all share."""
+        job, fill = self._job, None
+        if job.fill == "noise" and file.is_operand and file.storage.empty:
+            fill = noise(file.tensor, file.storage, job.seed, cases or [None])
+        first = cases.start - job.cases.start if cases else 0
+        return self._encoders[file.name].body(values, first, fill)
 
     def _read_back(self, folder: Path, first: Maps) -> None:
         """The checks saw arrays. This ties them to the bytes, as a later command will read them."""
@@ -219,6 +232,7 @@ class Writer:
             layers=tuple(layer.name for layer in job.network.layers),
             stimulus=job.source.description,
             seed=job.seed,
+            fill=job.fill,
             first_case=job.cases.start,
             cases=len(job.cases),
             checks=self._checks.verdicts(compared) if self._checks else skipped,

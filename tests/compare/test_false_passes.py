@@ -86,6 +86,15 @@ def test_a_golden_file_in_another_format_is_no_better(cli, golden):
     assert "dut_out.txt could be the design's dump" in cli("compare set sim", status=2).stderr
 
 
+@pytest.mark.parametrize("format", ["coe", "ihex"])
+def test_nor_are_the_hex_copies_that_a_testbench_reads(cli, golden, format):
+    cli(f"gen-vectors --net set --stimulus random --cases 2 --format {format} --out other")
+    cli("testbench other --lang sv --out sim")
+    assert "taken for golden files" in cli("compare other sim", status=2).stderr
+    write("sim/conv1.dump.hex", golden)
+    assert "Read from sim/conv1.dump.hex" in cli("compare other sim").stdout
+
+
 @pytest.mark.parametrize("decoy", ["the whole set", "a symbolic link", "named expected"])
 def test_golden_files_alone_are_no_dump(cli, golden, decoy):
     DECOYS[decoy]()

@@ -70,7 +70,8 @@ def test_other_formats_get_hex_copies(need, tmp_path, vectors, format):
     other = gen_vectors(small_conv(), tmp_path / "other", cases=2, format=format)
     assert flow.simulate(other, tmp_path / "tb").passed()
     for name in ("input.hex", "conv-1.weights.hex", "conv-1.output.hex"):
-        assert (tmp_path / "tb" / name).read_bytes() == (vectors.folder / name).read_bytes()
+        copy = name.replace(".hex", ".words.hex") if format == "ihex" else name
+        assert (tmp_path / "tb" / copy).read_bytes() == (vectors.folder / name).read_bytes()
     shutil.copy(other.folder / other.files["input"], other.folder / other.files["conv-1.output"])
     assert flow.run(tmp_path / "tb").failed("the set is not the one")
 

@@ -185,7 +185,7 @@ def test_a_planted_lowering_bug_is_caught_by_the_literal_model(cli, monkeypatch)
 def test_a_planted_writer_bug_is_caught_by_reading_back(cli, monkeypatch):
     body = memory.Encoder.body
     monkeypatch.setattr(
-        memory.Encoder, "body", lambda self, batch, first: body(self, batch ^ 1, first)
+        memory.Encoder, "body", lambda self, batch, *rest: body(self, batch ^ 1, *rest)
     )
     assert "does not read back" in cli("gen-vectors --layer conv1", status=1).stderr
 
