@@ -18,6 +18,8 @@ _OPERAND_WORDS = {"input", "in", "weights", "bias", "table", "trace", "multiplie
 _GOLDEN_WORDS = {"golden", "gold", "expected", "expect", "exp", "reference", "ref"}
 _OUTPUT_WORDS = {"out", "output", "outputs", "result", "results", "actual", "got"}
 _DUMP_WORDS = {*_OUTPUT_WORDS, "dump", "dut", "rtl", "capture"}
+_LOG_WORDS = {"log", "err", "error", "errors", "stderr", "stdout", "warnings"}
+_DATA_ENDINGS = (".txt", ".dat", ".mem", ".bin", ".csv")
 
 _SAMPLE_BYTES = 1 << 16
 _COMMENT = re.compile(rb"(?://|#|--).*")
@@ -132,12 +134,14 @@ def _could_be_a_dump(path: Path, words: set[str], vectors: VectorSet) -> bool:
     if b"\0" in sample:
         outputs = (vectors.files[f"{layer.name}.output"] for layer in vectors.network.layers)
         sizes = {vectors.path(file).stat().st_size for file in outputs}
-        is_named = bool(words & _DUMP_WORDS) and ending in (".bin", ".dat", ".txt")
+        is_named = bool(words & _DUMP_WORDS) and ending in _DATA_ENDINGS
         return is_named or path.stat().st_size in sizes
     tokens = re.findall(rb"[^\s,;]+", _COMMENT.sub(b"", sample))
     numbers = sum(_NUMBER.fullmatch(token) is not None for token in tokens)
     if words & _DUMP_WORDS and ending not in (".log", ".out"):
         return 2 * numbers >= len(tokens)
+    if not tokens:  # as a simulation that died leaves it
+        return ending in _DATA_ENDINGS and not words & _LOG_WORDS
     if len(tokens) == 1:  # a seed or a count, unless one word is all that a layer has
         depths = (vectors.storage(f"{each.name}.output").depth for each in vectors.network.layers)
         return numbers == 1 and vectors.cases * min(depths) == 1

@@ -64,6 +64,7 @@ def test_a_golden_file_never_stands_in_for_a_dump_beside_it(cli, golden, decoy):
         ("dut_out.txt", []),
         ("dut_out.txt", ["results:", *golden]),
         ("y.dat", golden[:20]),
+        ("y.txt", []),
         ("y.dat", ["xxx"] * len(golden)),
         ("run.log", ["-1"] * len(golden)),
         ("ref_design.txt", golden[::-1]),
@@ -109,6 +110,7 @@ def test_a_simulation_s_other_files_do_not_stop_a_pass(cli, golden):
     write("sim/dut_in.txt", range(128))
     write("sim/seed.txt", [42])
     write("sim/passed", [])
+    write("sim/stderr.txt", [])
     write("sim/sim.log", ["PASS: 144 beats in 200 clocks"])
     write("sim/Makefile", ["run:", "\tvvp sim.vvp"])
     assert "Read from sim/dut_conv1.txt" in cli("compare set sim").stdout
