@@ -59,7 +59,8 @@ class Order:
     """Terms, outermost first, over a tensor or loop nest whose `axes` have the sizes `shape`.
 
     Each combination of term values is a slot. A slot of a partial tile names no index: a loop
-    skips it, and a layout fills it with zeros.
+    skips it, and a layout fills it with zeros. An index is the sum of its terms' values, each
+    times its divisor, so `height/4,height%6` is tiles of 6 rows every 4, which repeat elements.
     """
 
     terms: tuple[Term, ...]
@@ -67,18 +68,23 @@ class Order:
     shape: tuple[int, ...]
 
     @classmethod
-    def parse(cls, text: str, axes: tuple[str, ...], shape: tuple[int, ...]) -> Self:
+    def parse(
+        cls, text: str, axes: tuple[str, ...], shape: tuple[int, ...], may_repeat: bool = False
+    ) -> Self:
         """Read an order. An axis of size one may be left out."""
         with located(f"order {text!r}"):
             order = cls(parse_terms(text, axes), axes, shape)
             for axis, size in zip(axes, shape, strict=True):
-                _require_each_index_once(axis, size, [t for t in order.terms if t.axis == axis])
+                terms = [term for term in order.terms if term.axis == axis]
+                _require_each_index(axis, size, terms, may_repeat)
         return order
 
     @classmethod
-    def layout(cls, text: str, axes: tuple[str, ...], shape: tuple[int, ...]) -> Self:
-        """Read an order whose slots will all be held in memory."""
-        order = cls.parse(text, axes, shape)
+    def layout(
+        cls, text: str, axes: tuple[str, ...], shape: tuple[int, ...], may_repeat: bool = False
+    ) -> Self:
+        """Read an order whose slots will all be held in memory. That of a file `may_repeat`."""
+        order = cls.parse(text, axes, shape, may_repeat)
         limits.require(
             f"the size of layout {text!r}", order.slots, limits.TENSOR_ELEMENTS, "pad it less"
         )
@@ -92,8 +98,29 @@ class Order:
     @cached_property
     def extents(self) -> tuple[int, ...]:
         """How many values each term takes."""
-        sizes = dict(zip(self.axes, self.shape, strict=True))
-        return tuple(t.modulus or -(-sizes[t.axis] // t.divisor) for t in self.terms)
+        return tuple(term.modulus or self._tiles(term) for term in self.terms)
+
+    def _tiles(self, term: Term) -> int:
+        """The fewest values of a term with no modulus that reach the end of its axis."""
+        inner = (t for t in self.terms if t.axis == term.axis)
+        span = 1 + sum(t.divisor * (t.modulus - 1) for t in inner if t.modulus)
+        overlap = max(span - term.divisor, 0)
+        return max(-(-(self.shape[self.axes.index(term.axis)] - overlap) // term.divisor), 1)
+
+    @cached_property
+    def repeats(self) -> bool:
+        """Whether tiles overlap."""
+        spans = dict.fromkeys(self.axes, 1)
+        for at in self._by_divisor:
+            term, extent = self.terms[at], self.extents[at]
+            if extent > 1 and term.divisor < spans[term.axis]:
+                return True
+            spans[term.axis] += term.divisor * (extent - 1)
+        return False
+
+    @cached_property
+    def _by_divisor(self) -> list[int]:
+        return sorted(range(len(self.terms)), key=lambda at: _innermost_first(self.terms[at]))
 
     @property
     def slots(self) -> int:
@@ -117,13 +144,50 @@ class Order:
     @cached_property
     def elements(self) -> Array:
         """The row-major element number at each slot, or -1 where the slot is empty."""
+        if self.repeats:
+            index, is_used = self.indices(np.arange(self.slots))
+            return np.where(is_used, np.ravel_multi_index(index, self.shape, "clip"), -1)
         elements = np.full(self.slots, -1, np.int64)
         elements[self.positions.ravel()] = np.arange(prod(self.shape))
         return elements
 
+    @cached_property
+    def copies(self) -> tuple[Array, Array]:
+        """The slots that repeat an element, and for each the slot that `positions` gives it."""
+        used = np.flatnonzero(self.elements >= 0) if self.repeats else np.zeros(0, np.int64)
+        own = self.positions.ravel()[self.elements[used]] if self.repeats else used
+        return used[used != own], own[used != own]
+
+    def require_equal_copies(self, cases: Array, first: int | None = None) -> None:
+        """`cases` has a row of slots for each. `first` is the number of the first, if any."""
+        copies, own = self.copies
+        if len(differing := np.argwhere(cases[:, copies] != cases[:, own])):
+            case, at = differing[0]
+            index = [int(n) for n in np.unravel_index(self.elements[own[at]], self.shape)]
+            a, b = sorted((own[at], copies[at]))
+            raise InputError(
+                ("" if first is None else f"in case {first + case:,}, ")
+                + f"the layout {self} has element {index} in slots {a:,} and {b:,}, but they hold "
+                f"{cases[case, a]} and {cases[case, b]}; correct one, or the layout"
+            )
+
+    def tensor(self, slots: Array) -> Array:
+        """The elements that one case's slots hold."""
+        self.require_equal_copies(slots[None])
+        found: Array = slots[self.positions]
+        return found
+
     def slot(self, *index: int | Array) -> Array:
-        """The slot of one element, or of arrays of them."""
+        """The slot of one element, or of arrays of them. Of its copies, that in the last tile."""
         slot = np.zeros((), np.int64)
+        if self.repeats:
+            left = dict(zip(self.axes, index, strict=True))
+            for at in reversed(self._by_divisor):
+                axis, divisor, _ = self.terms[at]
+                counter = np.minimum(left[axis] // divisor, self.extents[at] - 1)
+                left[axis] = left[axis] - counter * divisor
+                slot = slot + counter * prod(self.extents[at + 1 :])
+            return slot
         for term, extent in zip(self.terms, self.extents, strict=True):
             slot = slot * extent + index[self.axes.index(term.axis)] // term.divisor % extent
         return slot
@@ -159,16 +223,20 @@ class Order:
         return ",".join(map(str, self.terms or [Term(self.axes[0])]))
 
 
-def _require_each_index_once(axis: str, size: int, terms: list[Term]) -> None:
-    """The terms of an axis must be the digits of its index, in some mixed radix."""
-    reach: int | None = 1  # indices below this are told apart; None once a term has no modulus
-    for term in sorted(terms, key=lambda t: (t.divisor, t.modulus != 1)):
-        if reach is None or term.divisor < reach:
+def _innermost_first(term: Term) -> tuple[int, bool, bool]:
+    return term.divisor, term.modulus != 1, term.modulus is None
+
+
+def _require_each_index(axis: str, size: int, terms: list[Term], may_repeat: bool) -> None:
+    """The terms of an axis must be the digits of its index in some mixed radix, or overlap."""
+    reach: int | None = 1  # indices below this are named; None once a term has no modulus
+    for term in sorted(terms, key=_innermost_first):
+        if reach is None or (term.divisor < reach and not may_repeat):
             raise InputError(f"{term} overlaps another term of {axis}; name each index once")
         if term.divisor > reach:
             gap = Term(axis, reach, -(-term.divisor // reach))
             raise InputError(f"{term} skips indices of {axis}; add a term such as {gap}")
-        reach = term.divisor * term.modulus if term.modulus else None
+        reach = reach + term.divisor * (term.modulus - 1) if term.modulus else None
     if reach is not None and reach < size:
         raise InputError(
             f"it names only {reach} of the {size} values of {axis}; add {Term(axis, reach)}"

@@ -112,7 +112,9 @@ packing = together(
 
 
 csv_columns = together(
-    click.option("--column", help="CSV: the column that holds the data."),
+    click.option(
+        "--column", help="A CSV column's name, a text column's number, or an array's name."
+    ),
     click.option("--valid", help="CSV: the column that is 1 where the data counts."),
     click.option(
         "--radix", callback=lower_case, help="CSV without a Radix row: hex, bin, dec, real."

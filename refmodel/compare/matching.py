@@ -38,6 +38,9 @@ def match(
     for golden in ahead(vectors.golden(layer, max(_BATCH_VALUES // stride, 1), cases)):
         first = stream.taken // stride
         slots, state = stream.take(len(golden) * stride)
+        positions = np.broadcast_to(storage.order.positions, golden.shape)
+        if storage.order.repeats:
+            positions = _telling_copies(result, slots, state, golden)
         values = memory.tensors(slots, storage)
         if state is None and np.array_equal(values, golden):
             result.compared += golden.size
@@ -53,10 +56,34 @@ def match(
         if wrong.any():
             _tally(result, first, golden, seen, wrong)
             wanted = _LISTED - len(result.first)
-            result.first += islice(_differences(result, stream, first, golden, wrong), wanted)
+            result.first += islice(
+                _differences(result, stream, first, golden, wrong, positions), wanted
+            )
     length, unknown = stream.finish()
     result.words, result.unknown_surplus = length // storage.lanes, unknown // storage.lanes
     return result
+
+
+def _telling_copies(result: Comparison, slots: Array, state: Array | None, golden: Array) -> Array:
+    """Where tiles overlap, a wrong copy of an element stands for all of them.
+
+    It is moved into the element's own slot. Returns the slot that each element then came from.
+    """
+    order, count = result.storage.order, len(golden)
+    copies, own = order.copies
+    values = slots.reshape(count, -1)
+    states = np.full_like(values, KNOWN, np.uint8) if state is None else state.reshape(count, -1)
+    seen, elements = Seen(values[:, copies], states[:, copies]), order.elements[copies]
+    cases, wrong = np.nonzero(seen.wrong(golden.reshape(count, -1)[:, elements]))
+    both_known = (seen.state == KNOWN) & (states[:, own] == KNOWN)
+    differ = (seen.values != values[:, own]) & both_known
+    differ |= (seen.state == UNKNOWN) & (states[:, own] == KNOWN)
+    result.copies_differ = result.copies_differ or bool(differ.any())
+    positions = np.tile(order.positions.ravel(), (count, 1))
+    positions[cases, elements[wrong]] = copies[wrong]
+    for array in (values, states):
+        array[cases, own[wrong]] = array[cases, positions[cases, elements[wrong]]]
+    return positions.reshape(golden.shape)
 
 
 def _tally(result: Comparison, first: int, golden: Array, seen: Seen, wrong: Array) -> None:
@@ -73,12 +100,12 @@ def _tally(result: Comparison, first: int, golden: Array, seen: Seen, wrong: Arr
 
 
 def _differences(
-    result: Comparison, stream: Stream, first: int, golden: Array, wrong: Array
+    result: Comparison, stream: Stream, first: int, golden: Array, wrong: Array, positions: Array
 ) -> Iterator[Difference]:
     """In the order of the file."""
     storage, order = result.storage, result.storage.order
     for case in np.flatnonzero(wrong.any(axis=(1, 2, 3))).tolist():
-        for slot in np.sort(order.positions[wrong[case]])[:_LISTED].tolist():
+        for slot in np.sort(positions[case][wrong[case]])[:_LISTED].tolist():
             channel, row, column = map(int, np.unravel_index(order.elements[slot], order.shape))
             number = (first + case) * storage.depth * storage.lanes + slot
             run, place = stream.run_at(number)

@@ -44,6 +44,8 @@ class Comparison:
     unknown: int = 0
     """How many of the mismatches have unknown bits, or do not fit the type."""
     unknown_surplus: int = 0
+    copies_differ: bool = False
+    """Whether overlapping tiles of the dump disagree with one another."""
     cases_wrong: int = 0
     first_wrong_cases: list[int] = field(default_factory=list)
     first: list[Difference] = field(default_factory=list)

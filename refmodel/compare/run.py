@@ -23,6 +23,10 @@ from refmodel.vectorset.files import map_layout
 
 _RADICES = ("hex", "dec", "bin", "real")
 _CLEARLY_BETTER = 4  # another reading is offered if it leaves this many times fewer mismatches
+_COPIES_DIFFER = (
+    "the dump's overlapping tiles disagree where they share an element; look at the edges of a "
+    "tile, and at the dump's layout, lane order and first word"
+)
 _SPARE_SLOTS = 1 << 24  # of an overlong dump, that the diagnosis still looks at
 
 
@@ -160,7 +164,8 @@ def _ancestors(network: Network, name: str) -> set[str]:
 
 def _compared(vectors: VectorSet, layer: str, path: Path, how: Reading, cases: int) -> Comparison:
     ours = vectors.storage(f"{layer}.output").format
-    declared = "csv" if how.column else memory.format_of(path)
+    is_named = how.column and not how.column.removeprefix("-").isdigit()
+    declared = "csv" if is_named else memory.format_of(path)
     format = how.format or declared or ours
     if not (how.format or declared) and ours not in (*_RADICES, "raw"):
         raise InputError(f"{path}: cannot tell its format; give --format, such as hex or dec")
@@ -226,6 +231,9 @@ def _is_clearly_better(trial: Comparison | InputError, usual: Comparison | Input
 def _diagnose(vectors: VectorSet, result: Comparison, suspects: set[str]) -> None:
     from refmodel.faults.diagnosis import Diagnoser  # a dump that matches needs no catalogue
 
+    if result.copies_differ:  # every guess gives each element one value
+        result.hint, result.guesses = _COPIES_DIFFER, 0
+        return
     network, storage, layer = vectors.network, result.storage, result.layer
     needed = _ancestors(network, layer)
     names = [name for name in network.specs if name in needed]

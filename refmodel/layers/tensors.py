@@ -89,9 +89,11 @@ class TensorFields(FileFields):
         stray = [key for key in FILE_KEYS if key != "layout" and getattr(self, key) is not None]
         if stray and self.file is None:
             raise InputError(f"{stray[0]} describes a file, but there is none; add file or drop it")
-        order = Order.layout(self.layout, axes, shape) if self.layout else Order.plain(axes, shape)
+        order = Order.plain(axes, shape)
+        if self.layout:
+            order = Order.layout(self.layout, axes, shape, may_repeat=True)
         if self.file is not None:
-            values = self._from_file(origin.folder / self.file, type, order)
+            values = self._from_file(origin.folder, type, order)
         elif self.raw is not None or self.values is not None:
             values = self._from_list(type, order)
         else:
@@ -128,7 +130,7 @@ class TensorFields(FileFields):
                 f"it has {items.size} values as {list(items.shape)}, but the layer needs "
                 f"{order.slots} as {list(order.extents)} ({order})"
             )
-        items = items.ravel()[order.positions]
+        items = order.tensor(items.ravel())
         if is_raw:
             return items
         mode = self.rounding or Rounding.HALF_UP
@@ -137,8 +139,8 @@ class TensorFields(FileFields):
             items.shape
         )
 
-    def _from_file(self, path: Path, type: NumberType, order: Order) -> Array:
-        found = self.read_file(path, type, order)
+    def _from_file(self, folder: Path, type: NumberType, order: Order) -> Array:
+        found = self.read_files(folder, type, order)
         if found.dtype.kind != "f":
             return found
         if self.rounding is None:

@@ -1,7 +1,15 @@
 """Memory files: tensors to words to bytes, and back."""
 
 from refmodel.memory.formats.npy import npy_is_float
-from refmodel.memory.names import READABLE, WRITABLE, format_of, suffix
+from refmodel.memory.names import (
+    LANGUAGES,
+    READABLE,
+    WRITABLE,
+    format_of,
+    language_of,
+    natural_order,
+    suffix,
+)
 from refmodel.memory.printing import decimal_rows
 from refmodel.memory.reading import (
     Slots,
@@ -10,13 +18,17 @@ from refmodel.memory.reading import (
     read_reals,
     read_slots,
     read_tensor,
+    source_holds_reals,
+    source_names,
     tensors,
 )
 from refmodel.memory.signs import SignDoubt
-from refmodel.memory.storage import Selection, Storage
+from refmodel.memory.storage import CSV_RADICES, Selection, Storage
 from refmodel.memory.writing import Encoder
 
 __all__ = [
+    "CSV_RADICES",
+    "LANGUAGES",
     "READABLE",
     "WRITABLE",
     "Encoder",
@@ -27,11 +39,15 @@ __all__ = [
     "count_cases",
     "decimal_rows",
     "format_of",
+    "language_of",
+    "natural_order",
     "npy_is_float",
     "read_cases",
     "read_reals",
     "read_slots",
     "read_tensor",
+    "source_holds_reals",
+    "source_names",
     "suffix",
     "tensors",
 ]

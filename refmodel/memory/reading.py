@@ -9,11 +9,13 @@ import numpy as np
 
 from refmodel.errors import InputError, located, unknown_name
 from refmodel.fixed import Array, NumberType
-from refmodel.memory.formats import READERS, npy, real
+from refmodel.memory.formats import FLOAT_READERS, READERS
+from refmodel.memory.labelled import column_number
 from refmodel.memory.lanes import stored_values, unpack
-from refmodel.memory.names import NPY_MAGIC, READABLE, first_bytes
+from refmodel.memory.names import LANGUAGES, NPY_MAGIC, READABLE, first_bytes
 from refmodel.memory.signs import one_convention
-from refmodel.memory.storage import Selection, Storage
+from refmodel.memory.source.arrays import Source
+from refmodel.memory.storage import CSV_RADICES, Selection, Storage
 from refmodel.memory.words import Place, Words, flags
 from refmodel.order import Order
 
@@ -50,20 +52,47 @@ def read_slots(path: Path, storage: Storage, selection: Selection = _ALL) -> Ite
         yield from (_unpacked(words, storage) for words in runs)
 
 
-def read_tensor(path: Path, storage: Storage, skip: int | None = None) -> Array:
-    """Exactly one case. With `skip`, it starts at that word, and more may follow."""
+def read_tensor(
+    path: Path, storage: Storage, skip: int | None = None, chosen: Selection = _ALL
+) -> Array:
+    """Exactly one case. With `skip`, it starts at that word, and more may follow.
+
+    `chosen` may name a column or an array.
+    """
     with _reading(path):
-        return _one_case(_loaded(path, storage, _one(storage, skip)), storage, skip)
+        slots = _one_case(_loaded(path, storage, _one(storage, skip, chosen)), storage, skip)
+        return _tensor(slots, storage)
 
 
-def read_reals(path: Path, order: Order, skip: int | None = None, lanes: int = 1) -> Array:
-    """One case of float64, unrounded, from a float `.npy` or a `real` text file."""
-    storage = Storage(NumberType(False, 64), order, "real", lanes)  # the floats' bit patterns
-    words = _one(storage, skip).scaled(lanes)
-    read = npy.read_floats if _is_npy(path) else real.read_floats
+def read_reals(
+    path: Path,
+    order: Order,
+    skip: int | None = None,
+    lanes: int = 1,
+    format: str = "real",
+    chosen: Selection = _ALL,
+) -> Array:
+    """One case of float64, unrounded, from a float `.npy` or from text."""
+    format = "npy" if _is_npy(path) else format
+    storage = Storage(NumberType(False, 64), order, format, lanes)  # the floats' bit patterns
+    selection = _one(storage, skip, chosen).scaled(lanes)
     with _reading(path):
-        runs = (_unpacked(run, storage) for run in read(path, replace(storage, lanes=1), words))
-        return _one_case(runs, storage, skip).view(np.float64)
+        _require_suitable(format, selection)
+        words = FLOAT_READERS[format](path, replace(storage, lanes=1), selection)
+        slots = _one_case((_unpacked(run, storage) for run in words), storage, skip)
+        return _tensor(slots.view(np.float64), storage)
+
+
+def source_names(path: Path, language: str) -> list[str]:
+    """Of the arrays and single constants in a source file."""
+    with _reading(path):
+        return Source.of(path, language).names
+
+
+def source_holds_reals(path: Path, language: str, array: str | None) -> bool | None:
+    """None if the file does not show whether its whole numbers are real ones."""
+    with _reading(path):
+        return Source.of(path, language).array(array).holds_reals
 
 
 def count_cases(path: Path, storage: Storage, selection: Selection = _ALL) -> int:
@@ -89,7 +118,10 @@ def read_cases(path: Path, storage: Storage, selection: Selection = _ALL) -> Ite
                 values = np.concatenate(held)
                 cut = waiting - waiting % size
                 held = [values[cut:]]
-                yield tensors(values[:cut], storage)
+                cases = values[:cut].reshape(-1, size)
+                first = selection.skip // storage.depth + seen // size - len(cases)
+                storage.order.require_equal_copies(cases, first)
+                yield tensors(cases, storage)
         _whole_cases(seen // storage.lanes, storage, selection)
 
 
@@ -106,17 +138,31 @@ def _is_npy(path: Path) -> bool:
     return first_bytes(path).startswith(NPY_MAGIC)
 
 
-def _one(storage: Storage, skip: int | None) -> Selection:
-    return _ALL if skip is None else Selection(skip, storage.depth)
+def _one(storage: Storage, skip: int | None, chosen: Selection) -> Selection:
+    return chosen if skip is None else replace(chosen, skip=skip, count=storage.depth)
 
 
 def _words(path: Path, storage: Storage, selection: Selection) -> Iterator[Words]:
     name = storage.format
-    if name not in READABLE:
+    if name not in READABLE and not (selection.as_loaded and name in LANGUAGES):
         raise unknown_name("input format", name, READABLE)
-    if name != "csv" and (selection.column or selection.valid or selection.radix):
-        raise InputError(f"column, valid and radix apply to csv, not {name}; give the format csv")
-    return READERS["npy" if name == "real" and _is_npy(path) else name](path, storage, selection)
+    name = "npy" if name == "real" and _is_npy(path) else name
+    _require_suitable(name, selection)
+    return READERS[name](path, storage, selection)
+
+
+def _require_suitable(format: str, selection: Selection) -> None:
+    is_plain = format in CSV_RADICES
+    if selection.label is not None and not is_plain:
+        raise InputError(
+            f"label applies to {', '.join(CSV_RADICES)} with a numbered column, not to {format}"
+        )
+    takes_column = format in LANGUAGES or (is_plain and column_number(selection.column))
+    is_for_csv = selection.valid or selection.radix or (selection.column and not takes_column)
+    if is_for_csv and format != "csv":
+        raise InputError(
+            f"a column's name, valid and radix apply to csv, not {format}; give the format csv"
+        )
 
 
 def _loaded(path: Path, storage: Storage, selection: Selection) -> Iterator[Slots]:
@@ -159,7 +205,12 @@ def _one_case(runs: Iterable[Slots], storage: Storage, skip: int | None) -> Arra
             f"has {found}{_after(skip)}, but {_case_size(storage)}; "
             "check the shape, layout, lanes and format"
         )
-    tensor: Array = tensors(np.concatenate(held), storage)[0]
+    return np.concatenate(held)
+
+
+def _tensor(slots: Array, storage: Storage) -> Array:
+    storage.order.require_equal_copies(slots[None])
+    tensor: Array = tensors(slots, storage)[0]
     return tensor
 
 

@@ -1,16 +1,17 @@
 """How a tensor lies in a file, and which words of a file to read. Descriptions only."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import prod
 
 from refmodel import limits
 from refmodel.errors import InputError, unknown_name
 from refmodel.fixed import NumberType
-from refmodel.memory.names import READABLE, WRITABLE
+from refmodel.memory.names import LANGUAGES, READABLE, WRITABLE
 from refmodel.order import Order
 
 LANE_ORDERS = ("low", "high")
 CSV_RADICES = ("hex", "bin", "dec", "real")
+_FORMATS = tuple(dict.fromkeys(WRITABLE + READABLE + LANGUAGES))
 _RECORD_BITS = 255 * 8
 
 
@@ -31,8 +32,8 @@ class Storage:
     signs: str = "either"
 
     def __post_init__(self) -> None:
-        if self.format not in WRITABLE + READABLE:
-            raise unknown_name("format", self.format, dict.fromkeys(WRITABLE + READABLE))
+        if self.format not in _FORMATS:
+            raise unknown_name("format", self.format, _FORMATS)
         if self.lane_order not in LANE_ORDERS:
             raise unknown_name("lane order", self.lane_order, LANE_ORDERS)
         if self.lanes < 1:
@@ -63,7 +64,7 @@ class Storage:
     @property
     def empty(self) -> int:
         """Slots and spare lanes in a case that hold no element."""
-        return self.depth * self.lanes - prod(self.order.shape)
+        return self.depth * self.lanes - prod(self.order.shape) - len(self.order.copies[0])
 
     @property
     def row_major(self) -> bool:
@@ -92,13 +93,18 @@ class Contents:
 
 @dataclass(frozen=True)
 class Selection:
-    """Which words of a file to read. `column`, `valid` and `radix` apply to csv."""
+    """Which words of a file to read.
+
+    `column` names a column of csv or an array of source code, or numbers a column of labelled text,
+    whose lines `label` chooses. `valid` and `radix` apply to csv.
+    """
 
     skip: int = 0
     count: int | None = None
     column: str | None = None
     valid: str | None = None
     radix: str | None = None
+    label: str | None = None
     as_loaded: bool = False
     """The file is what a memory is loaded from, so a mif's gaps are zeros. A dump's are unknown."""
 
@@ -117,4 +123,5 @@ class Selection:
 
     def scaled(self, parts: int) -> "Selection":
         """The same words, counted in parts of a word."""
-        return Selection(self.skip * parts, None if self.count is None else self.count * parts)
+        count = None if self.count is None else self.count * parts
+        return replace(self, skip=self.skip * parts, count=count)

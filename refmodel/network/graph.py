@@ -148,7 +148,7 @@ class Network:
     def files(self) -> list[Path]:
         """The files that its tensors come from."""
         tables = (getattr(layer.fields, key, None) for layer in self.layers for key in TENSOR_KEYS)
-        return [self.origin.folder / table.file for table in tables if table and table.file]
+        return [path for table in tables if table for path in table.paths(self.origin.folder)]
 
     @property
     def batch_cases(self) -> int:

@@ -72,6 +72,8 @@ def _value(key: str, text: str) -> Any:
     except (ValueError, RecursionError):
         value = text
     # A path typed on the command line starts from the current folder, not the network file's.
+    if key == "file" and isinstance(value, list):
+        return [str(Path(name).absolute()) if isinstance(name, str) else name for name in value]
     return str(Path(value).absolute()) if key == "file" and isinstance(value, str) else value
 
 

@@ -1,6 +1,5 @@
 """Finding input files, and opening those that have a shape of their own."""
 
-import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -40,7 +39,8 @@ def listed(paths: Sequence[Path]) -> list[Path]:
     for path in paths:
         if path.is_dir():
             found = [p for p in path.iterdir() if p.suffix.lower() in images.PICTURE_SUFFIXES]
-            files += sorted((p for p in found if not p.name.startswith(".")), key=_natural)
+            shown = (p for p in found if not p.name.startswith("."))
+            files += sorted(shown, key=lambda p: memory.natural_order(p.name))
             if not found:
                 raise InputError(f"{path} holds no pictures; name a file in it")
         elif not path.is_file():
@@ -50,20 +50,15 @@ def listed(paths: Sequence[Path]) -> list[Path]:
     return files
 
 
-def _natural(path: Path) -> tuple[list[Any], str]:
-    parts = re.split(r"([0-9]+)", path.name)
-    return [int(part) if n % 2 else part.lower() for n, part in enumerate(parts)], path.name
-
-
 def format_of(path: Path, given: str | None) -> str:
-    choices = ("idx", "image", *memory.READABLE)
+    choices = ("idx", "image", *memory.READABLE, *memory.LANGUAGES)
     if given is not None:
         if given not in choices:
             raise unknown_name("input format", given, choices)
         return given
     if path.suffix.lower() in images.PICTURE_SUFFIXES:
         return "image"
-    if known := memory.format_of(path):
+    if known := memory.format_of(path) or memory.language_of(path):
         return known
     with path.open("rb") as stream:
         if images.looks_like_idx(stream.read(4)):

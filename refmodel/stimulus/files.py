@@ -57,7 +57,8 @@ def _open_memory(
     type = NumberType(False, fields.type.bits) if are_pixels else fields.type
     signs = "masked" if given.values == "masked" else "written"
     usual = InputOptions() if format == "npy" else usual
-    order = Order.layout(given.layout or usual.layout or "chw", MAP_AXES, fields.shape)
+    layout = given.layout or usual.layout or "chw"
+    order = Order.layout(layout, MAP_AXES, fields.shape, may_repeat=True)
     lanes, lane_order = given.lanes or usual.lanes or 1, given.lane_order or usual.lane_order
     storage = memory.Storage(type, order, format, lanes, lane_order or "low", signs)
     if lanes > 1 and not given.lanes and _has_one_lane(path, storage, given.selection):
@@ -84,7 +85,8 @@ def _has_one_lane(path: Path, storage: memory.Storage, selection: memory.Selecti
     if storage.format in ("raw", "real"):  # these have no short words
         return False
     try:
-        slots = memory.read_slots(path, replace(storage, lanes=1, signs="masked"), selection)
+        one_lane = replace(storage, lanes=1, signs="masked")
+        slots = memory.read_slots(path, one_lane, replace(selection, as_loaded=True))
         runs = [(run.unfit is None, run.values.any()) for run in slots]
     except InputError:
         return False
@@ -180,7 +182,7 @@ class UserInputs:
         format = format_of(path, options.format or (own.format if own else None))
         if format in ("idx", "npy", "image") and not options.describes_words:
             return open_array(path, format, fields.shape, options.axes)
-        if format not in memory.READABLE:
+        if format not in memory.READABLE + memory.LANGUAGES:
             raise InputError(
                 f"{path} has no words, lanes or layout; keep only --first-case and --cases"
             )

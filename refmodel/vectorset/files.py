@@ -39,7 +39,7 @@ def map_layout(network: Network, name: str, layout: str) -> Order:
     """The order of one map. `loop` is the order in which its layer's loops finish outputs."""
     shape = network.specs[name].shape
     if layout.strip().lower() != "loop":
-        return Order.layout(layout, MAP_AXES, shape)
+        return Order.layout(layout, MAP_AXES, shape, may_repeat=True)
     while name not in network.inputs and network.specs[name].shape == shape:
         layer = network[name]
         if layer.nest:
@@ -73,7 +73,8 @@ def _map_file(network: Network, name: str, packing: Packing) -> File:
 def _tensor_file(name: str, tensor: Tensor, packing: Packing) -> File:
     with located(name):
         usual = packing.weight_layout if tensor.axes == WEIGHT_AXES else ",".join(tensor.axes)
-        order = Order.layout(packing.layout.of(name, usual), tensor.axes, tensor.values.shape)
+        layout = packing.layout.of(name, usual)
+        order = Order.layout(layout, tensor.axes, tensor.values.shape, may_repeat=True)
         is_rom = tensor.axes == ("index",)  # its address is the index, so a word is one entry
         words = packing.words(name, 1 if is_rom else packing.weight_lanes)
         storage = memory.Storage(tensor.type, order, packing.format, *words)

@@ -60,7 +60,7 @@ class Stored(Fields):
     def storage(self) -> memory.Storage:
         if len(self.axes) != len(self.shape):
             raise InputError(f"{MANIFEST}: the axes and the shape of {self.tensor} disagree")
-        order = Order.layout(self.layout, self.axes, self.shape)
+        order = Order.layout(self.layout, self.axes, self.shape, may_repeat=True)
         return memory.Storage(self.type, order, self.format, self.lanes, self.lane_order)
 
 

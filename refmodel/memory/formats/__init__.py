@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from refmodel.memory.formats import c, coe, csv, ihex, mem, mif, npy, plain, raw, real
+from refmodel.memory.formats import c, coe, csv, ihex, mem, mif, npy, plain, raw, real, source
 from refmodel.memory.formats.writer import Writer
 from refmodel.memory.storage import Selection, Storage
 from refmodel.memory.words import Words
@@ -35,4 +35,17 @@ READERS: dict[str, Callable[[Path, Storage, Selection], Iterator[Words]]] = {
     "npy": npy.read,
     "mem": mem.read,
     "csv": csv.read,
+    "c": source.read,
+    "verilog": source.read,
+    "vhdl": source.read,
+}
+
+# These yield the bit pattern of a float64 for each element.
+FLOAT_READERS: dict[str, Callable[[Path, Storage, Selection], Iterator[Words]]] = {
+    "real": real.read_floats,
+    "npy": npy.read_floats,
+    "csv": csv.read_floats,
+    "c": source.read_floats,
+    "verilog": source.read_floats,
+    "vhdl": source.read_floats,
 }

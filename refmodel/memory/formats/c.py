@@ -1,4 +1,4 @@
-"""c: a header with one array, for C and C++. It is written only."""
+"""c: a header with one array, for C and C++. Its reader is that of any source code."""
 
 import re
 import zlib

@@ -15,6 +15,8 @@ from refmodel.fixed import Array, NumberType
 from refmodel.memory.addresses import in_sequence
 from refmodel.memory.decoding import Decoder, declared_decoder
 from refmodel.memory.formats import signaltap
+from refmodel.memory.formats.real import float_words
+from refmodel.memory.labelled import column_number
 from refmodel.memory.reals import real_words
 from refmodel.memory.storage import Selection, Storage
 from refmodel.memory.text import Chunk, Comments, chunks
@@ -42,7 +44,13 @@ class _Table(NamedTuple):
     radices: list[str | None] | None
 
 
-def read(path: Path, storage: Storage, selection: Selection) -> Iterator[Words]:
+def read_floats(path: Path, storage: Storage, selection: Selection) -> Iterator[Words]:
+    return read(path, storage, selection, as_floats=True)
+
+
+def read(
+    path: Path, storage: Storage, selection: Selection, as_floats: bool = False
+) -> Iterator[Words]:
     stream = chunks(path, Comments(), storage.word_bytes)
     first = next(stream, Chunk(b"", 1))
     tapped = signaltap.preamble(first)
@@ -66,7 +74,7 @@ def read(path: Path, storage: Storage, selection: Selection) -> Iterator[Words]:
             words = _joined_bits([cells(bit) for bit in bits]) if bits else cells(column)
             if gates:
                 words = words[_valid_rows([cells(gate) for gate in gates])]
-            yield decode(words)
+            yield float_words(words) if as_floats else decode(words)
 
     return in_sequence(runs(), selection)
 
@@ -160,6 +168,8 @@ def _column(names: list[str], wanted: str | None) -> int:
             )
         return 0
     found = _matches(names, wanted)
+    if not found and (number := column_number(wanted)) and abs(number) <= len(names):
+        return number - 1 if number > 0 else len(names) + number
     if not found:
         raise unknown_name("column", wanted, _brief(names))
     if len(found) > 1:

@@ -11,6 +11,7 @@ from refmodel.memory.addresses import in_address_order
 from refmodel.memory.decoding import Decoder
 from refmodel.memory.formats import mem
 from refmodel.memory.formats.writer import Writer, decimal_bound
+from refmodel.memory.labelled import in_column
 from refmodel.memory.lanes import pack
 from refmodel.memory.listing import listed_blocks
 from refmodel.memory.storage import Contents, Selection, Storage
@@ -44,6 +45,7 @@ DEC = Writer(_dec, lambda storage: decimal_bound(storage.width) + 1)
 
 def read(path: Path, storage: Storage, selection: Selection) -> Iterator[Words]:
     stream = _in_radix(chunks(path, SCRIPT_COMMENTS, storage.word_bytes), storage.format)
+    stream = in_column(stream, selection)
     decoder = Decoder(storage.format, storage.type, storage.lanes, doubted=True)
     return in_address_order(listed_blocks(stream, decoder), selection)
 

@@ -12,6 +12,7 @@ from refmodel.memory import printing
 from refmodel.memory.addresses import in_sequence
 from refmodel.memory.formats import coe
 from refmodel.memory.formats.writer import Writer, decimal_bound
+from refmodel.memory.labelled import in_column
 from refmodel.memory.reals import real_words
 from refmodel.memory.spelling import NUMBER, not_a_number, unquoted
 from refmodel.memory.storage import Contents, Selection, Storage
@@ -42,23 +43,23 @@ WRITER = Writer(_body, _word_bound)
 
 def read(path: Path, storage: Storage, selection: Selection) -> Iterator[Words]:
     type = storage.type
-    elements = (_elements(tokens, type) for tokens in _tokens(path, type.fraction > 0))
+    elements = (_elements(tokens, type) for tokens in _tokens(path, selection, type.fraction > 0))
     return in_groups(in_sequence(elements, selection.scaled(storage.lanes)), storage.lanes, "lanes")
 
 
 def read_floats(path: Path, storage: Storage, selection: Selection) -> Iterator[Words]:
     """The bit pattern of the float64 nearest to each number."""
-    return in_sequence(map(_floats, _tokens(path, True)), selection)
+    return in_sequence(map(float_words, _tokens(path, selection, True)), selection)
 
 
-def _tokens(path: Path, has_fractions: bool) -> Iterator[Tokens]:
+def _tokens(path: Path, selection: Selection, has_fractions: bool) -> Iterator[Tokens]:
     stream = chunks(path, SCRIPT_COMMENTS, 8)
     if path.suffix.lower() == ".coe":  # a filter's coefficients may be real numbers
         radix, stream = coe.vector(path, 8)
         if radix != "dec":
             raise InputError(f"its words are {radix}, not real numbers; give the format coe")
         has_fractions = False  # its commas always separate
-    for chunk in stream:
+    for chunk in in_column(stream, selection):
         text = chunk.text
         has_fractions = has_fractions and b"." not in text  # a point settles what commas are
         if has_fractions and b"," in text and (comma := _INNER_COMMA.search(text)):
@@ -83,7 +84,7 @@ def _elements(tokens: Tokens, type: NumberType) -> Words:
     return words
 
 
-def _floats(tokens: Tokens) -> Words:
+def float_words(tokens: Tokens) -> Words:
     texts = list(map(unquoted, tokens.texts()))
     for row, text in enumerate(texts):
         if not NUMBER.fullmatch(text):
