@@ -1,153 +1,144 @@
-"""What a testbench drives and checks, and the hex files that it reads."""
+"""What a testbench drives and checks."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from math import prod
-from pathlib import Path
-from typing import NamedTuple
 
-from refmodel import memory
 from refmodel.errors import InputError
 from refmodel.network import Network
-from refmodel.order import Order
+from refmodel.testbench.files import MOST_COUNTED, HexFile
+from refmodel.testbench.ports import Interface, Packet, Port, input_ports, numbered
 from refmodel.vectorset import VectorSet
 from refmodel.vectorset.opened import tensor_name
 
-BUILD = "refmodel-build"
-SET_LINK = f"{BUILD}/set"
-"""The Makefile links the set here, so that no simulator has to parse the user's paths."""
-
-_MOST_WORDS = (1 << 31) - 1  # HDL integers have 32 bits
 _LEAST_TIMEOUT = 10_000
-
-
-class Digit(NamedTuple):
-    """One term of an order: `slot / stride % extent * divisor` is part of an axis's index."""
-
-    axis: int
-    divisor: int
-    extent: int
-    stride: int
-
-
-def digits(order: Order) -> list[Digit]:
-    """The terms that take more than one value, outermost first."""
-    return [
-        Digit(order.axes.index(term.axis), term.divisor, extent, prod(order.extents[n + 1 :]))
-        for n, (term, extent) in enumerate(zip(order.terms, order.extents, strict=True))
-        if extent > 1
-    ]
-
-
-@dataclass(frozen=True)
-class HexFile:
-    """One tensor of the set, as the simulator reads it."""
-
-    tensor: str
-    source: Path
-    storage: memory.Storage  # of the source
-    cases: int
-
-    @property
-    def is_copy(self) -> bool:
-        return self.storage.format != "hex"
-
-    @property
-    def path(self) -> str:
-        """From the testbench's folder."""
-        if self.storage.format == "ihex":  # the set's own file already ends in .hex
-            return f"{self.tensor}.words.hex"
-        return f"{self.tensor}.hex" if self.is_copy else f"{SET_LINK}/{self.source.name}"
-
-    @property
-    def words(self) -> int:
-        return self.storage.depth * self.cases
-
-    @property
-    def axes(self) -> dict[str, list[Digit]]:
-        """The digits of a slot that make up each axis's index."""
-        order = self.storage.order
-        return {
-            name: [digit for digit in digits(order) if digit.axis == axis]
-            for axis, name in enumerate(order.axes)
-        }
-
-    def copy_to(self, folder: Path) -> None:
-        """Slot by slot, so that any noise in the empty ones is kept."""
-        lanes = self.storage.lanes
-        word = replace(self.storage, order=Order.plain(("lane",), (lanes,)), format="hex")
-        encoder = memory.Encoder(word, self.words, self.tensor)
-        with (folder / self.path).open("wb") as stream:
-            done = 0
-            for run in memory.read_slots(self.source, self.storage):
-                stream.write(encoder.body(run.values.reshape(-1, lanes), done))
-                done += len(run.values) // lanes
+_PER_TENSOR = ("multiplier", "shift", "weight_zero_point")  # one value may serve every channel
 
 
 @dataclass(frozen=True)
 class Bench:
-    """A set, or the layers of it that `layer` names."""
+    """A set, or the layers of it that `layer` names, behind an interface."""
 
     vectors: VectorSet
     layer: str | None
+    interface: Interface
 
     @cached_property
     def network(self) -> Network:
         return self.vectors.network.part(self.layer)
 
-    @property
-    def last(self) -> str:
-        return self.network.layers[-1].name
-
-    @property
-    def dump(self) -> str:
-        return f"{self.last}.dump.hex"
-
     @cached_property
     def inputs(self) -> dict[str, HexFile]:
-        """By the prefix of their ports: `in`, `in2`, ..."""
+        """By the names that `network` has for them: `input`, `input2`, ..."""
         whole = self.vectors.network
         maps = whole.inputs if self.layer is None else whole.feeds(self.layer).values()
         return {
-            port.replace("input", "in"): self._file(tensor_name(whole, name), self.vectors.cases)
-            for port, name in zip(self.network.inputs, maps, strict=True)
+            name: HexFile.of(self.vectors, tensor_name(whole, source))
+            for name, source in zip(self.network.inputs, maps, strict=True)
         }
 
     @cached_property
-    def golden(self) -> HexFile:
-        return self._file(tensor_name(self.network, self.last), self.vectors.cases)
-
-    @property
-    def streams(self) -> dict[str, HexFile]:
-        return self.inputs | {"out": self.golden}
+    def outputs(self) -> dict[str, HexFile]:
+        """By layer: the last one, and then each other that no layer reads."""
+        *earlier, last = self.network.layers
+        read = {source for layer in self.network.layers for source in layer.inputs}
+        names = [last.name, *(layer.name for layer in earlier if layer.name not in read)]
+        return {name: HexFile.of(self.vectors, tensor_name(self.network, name)) for name in names}
 
     @cached_property
-    def roms(self) -> dict[str, dict[str, HexFile]]:
+    def parameters(self) -> dict[str, dict[str, HexFile]]:
         """What each layer loads: `weights`, `bias`, ..."""
         return {
-            layer.name: {key: self._file(f"{layer.name}.{key}", 1) for key in layer.tensors}
+            layer.name: {
+                key: HexFile.of(self.vectors, f"{layer.name}.{key}") for key in layer.tensors
+            }
             for layer in self.network.layers
         }
 
+    @cached_property
+    def sources(self) -> list[Port]:
+        maps = {name: Packet(file) for name, file in self.inputs.items()}
+        parameters = {
+            file.tensor: Packet(file, self._repeats(layer, key))
+            for layer, files in self.parameters.items()
+            for key, file in files.items()
+        }
+        ports = input_ports(self.interface, maps, parameters)
+        for file, repeats in (packet for port in ports for packet in port.packets):
+            if repeats > 1 and file.storage.order.slots * file.storage.lanes > 1:
+                raise InputError(
+                    f"--per-channel repeats a word of one value, and {file.tensor} has "
+                    f"{file.storage.lanes} lanes in the layout {file.storage.order}; "
+                    "generate it with one lane, or list a value for each channel"
+                )
+        return ports
+
+    @cached_property
+    def sinks(self) -> list[Port]:
+        return [
+            Port(numbered("out", position), (Packet(file),), self.interface)
+            for position, file in enumerate(self.outputs.values())
+        ]
+
+    @property
+    def ports(self) -> list[Port]:
+        return [*self.sources, *self.sinks]
+
+    @property
+    def stallable(self) -> list[Port]:
+        return [port for port in self.ports if port.is_input or port.has_ready]
+
+    @property
+    def maps(self) -> dict[str, HexFile]:
+        """By the prefix of their constants in the package: `in`, `in2`, ..., `out`, `out2`, ..."""
+        inputs = {name.replace("input", "in"): file for name, file in self.inputs.items()}
+        return inputs | {port.name: port.file for port in self.sinks}
+
+    @property
+    def dumps(self) -> dict[str, str]:
+        """The default file name of each output's dump, by its option: `dump`, `dump2`, ..."""
+        return {numbered("dump", n): f"{name}.dump.hex" for n, name in enumerate(self.outputs)}
+
+    @cached_property
+    def carried(self) -> list[HexFile]:
+        """The files whose words cross a port."""
+        return [packet.file for port in self.ports for packet in port.packets]
+
+    @cached_property
+    def loaded(self) -> list[HexFile]:
+        """The parameters that no port carries, which the design loads by itself."""
+        carried = {file.tensor for file in self.carried}
+        files = (file for layer in self.parameters.values() for file in layer.values())
+        return [file for file in files if file.tensor not in carried]
+
     @property
     def files(self) -> list[HexFile]:
-        roms = [file for files in self.roms.values() for file in files.values()]
-        return [*self.inputs.values(), *roms, self.golden]
+        return [*self.carried, *self.loaded]
+
+    @property
+    def is_hex(self) -> bool:
+        """Whether a simulator can read the set's own files."""
+        return all(file.is_hex for file in self.files)
+
+    @property
+    def can_repeat(self) -> bool:
+        """Whether a right design is sure to take the set again once it has taken it all."""
+        return self.vectors.cases > 1 and all(file.cases == 1 for file in self.loaded)
 
     @property
     def widest(self) -> int:
-        return max(file.storage.width for file in self.files)
+        return max(*(file.storage.width for file in self.files), *(p.bits for p in self.ports))
 
-    @property
-    def compare_options(self) -> str:
+    def compare_options(self, layer: str) -> str:
         """What `refmodel compare SET DUMP` must be told, with a space in front."""
-        layer = f" --layer {self.last}" if self.last != self.vectors.manifest.layers[-1] else ""
-        return layer + (" --format hex" if self.golden.is_copy else "")
+        is_only = len(self.outputs) == 1 and layer == self.vectors.manifest.layers[-1]
+        options = "" if is_only else f" --layer {layer}"
+        return options if self.outputs[layer].is_hex else f"{options} --format hex"
 
     @property
     def values(self) -> int:
         """How many a whole run compares."""
-        return self.network.layers[-1].output.size * self.vectors.cases
+        return self.vectors.cases * sum(self.network.specs[name].size for name in self.outputs)
 
     @property
     def timeout(self) -> int:
@@ -157,13 +148,10 @@ class Bench:
             for layer in self.network.layers
         )
         moved = sum(file.storage.order.slots for file in self.files)
-        return min(2 * (work + moved) + _LEAST_TIMEOUT, _MOST_WORDS)
+        return min(2 * (work + moved) + _LEAST_TIMEOUT, MOST_COUNTED)
 
-    def _file(self, tensor: str, cases: int) -> HexFile:
-        storage = self.vectors.storage(tensor)
-        if storage.depth * storage.lanes * cases > _MOST_WORDS:
-            raise InputError(
-                f"{tensor} has more than {_MOST_WORDS:,} values, which a testbench cannot count; "
-                "split the set with --cases and --first-case"
-            )
-        return HexFile(tensor, self.vectors.path(self.vectors.files[tensor]), storage, cases)
+    def _repeats(self, layer: str, key: str) -> int:
+        is_single = self.parameters[layer][key].storage.order.shape == (1,)
+        if self.interface.per_channel and key in _PER_TENSOR and is_single:
+            return self.network.specs[layer].shape[0]
+        return 1

@@ -13,7 +13,8 @@ from refmodel.layers.requantize import Requantize
 from refmodel.memory import Storage
 from refmodel.order import Order
 from refmodel.testbench import parameters, widths
-from refmodel.testbench.bench import Bench, digits
+from refmodel.testbench.bench import Bench
+from refmodel.testbench.files import digits
 from refmodel.testbench.literals import fits_integer
 from refmodel.testbench.parameters import Parameters, Roms
 
@@ -48,15 +49,16 @@ class Example:
     @classmethod
     def plan(cls, bench: Bench, hdl: str) -> Self:
         links, obstacles, previous = [], [], "input"
-        first, last = bench.inputs["in"].storage, bench.golden.storage
+        first, last = bench.inputs["input"].storage, bench.sinks[0].file.storage
         if not _is_plain(first):
             settings = parameters.words(first) | {"WORDS": first.depth}
             links.append(Link("the input's layout", "UNPACK", "unpack", first.type.bits, settings))
         for number, layer in enumerate(bench.network.layers, 1):
             try:
-                links.append(_layer_link(layer, f"L{number}", bench.roms[layer.name]))
+                links.append(_layer_link(layer, f"L{number}", bench.parameters[layer.name]))
                 if layer.inputs != (previous,):
                     raise _UnsupportedError("branches; each layer must read the one before it")
+                _require_roms(bench.parameters[layer.name])
             except _UnsupportedError as missing:
                 obstacles.append(f"{layer.name}: the example has no {missing}")
             previous = layer.name
@@ -64,6 +66,7 @@ class Example:
             links.append(_pack("the output's layout", "PACK", last, 0))
         if len(bench.inputs) > 1:
             obstacles.append(f"the set has {len(bench.inputs)} inputs, and the example takes one")
+        obstacles += [f"the example has no {text}" for text in _other_ports(bench)]
         for link in links:
             obstacles += [f"{link.title}: the example has no {text}" for text in _beyond(link, hdl)]
         return cls(links, obstacles)
@@ -76,6 +79,33 @@ class Example:
         return names | ({"scan"} if names - {"lookup"} else set())
 
 
+def _require_roms(roms: Roms) -> None:
+    for key, file in roms.items():
+        if file.cases > 1:
+            raise _UnsupportedError(
+                f"way to load {key}, which the set changes from case to case (--per-case); "
+                "--stream sends such a tensor to your design"
+            )
+        order = file.storage.order
+        if key != "weights" and (not file.storage.row_major or order.slots > order.shape[0]):
+            raise _UnsupportedError(f"layout for the {key}")
+        if key == "table" and file.storage.lanes > 1:
+            raise _UnsupportedError("lanes in a table")
+
+
+def _other_ports(bench: Bench) -> list[str]:
+    """What the interface asks for beyond one stream of words each way."""
+    interface, width = bench.interface, bench.inputs["input"].storage.width
+    asked = {
+        "AXI-Stream ports": interface.axis,
+        "last or keep": (interface.last or interface.keep) and not interface.axis,
+        "port for parameters": len(bench.carried) > len(bench.maps),
+        "port that is wider than its words": interface.stream_bits not in (None, width),
+        "form without back-pressure": interface.backpressure != "both",
+    }
+    return [text for text, is_asked in asked.items() if is_asked]
+
+
 def _is_plain(storage: Storage) -> bool:
     return storage.row_major and storage.lanes == 1
 
@@ -85,19 +115,7 @@ def _pack(title: str, prefix: str, storage: Storage, fill: int) -> Link:
     return Link(title, prefix, "pack", storage.width, settings)
 
 
-def _require_plain_roms(roms: Roms) -> None:
-    if len({(file.storage.lanes, file.storage.lane_order) for file in roms.values()}) > 1:
-        raise _UnsupportedError("lanes or lane orders that differ among the files of one layer")
-    for key, file in roms.items():
-        order = file.storage.order
-        if key != "weights" and (not file.storage.row_major or order.slots > order.shape[0]):
-            raise _UnsupportedError(f"layout for the {key}")
-        if key == "table" and file.storage.lanes > 1:
-            raise _UnsupportedError("lanes in a table")
-
-
 def _layer_link(layer: Layer[Any], prefix: str, roms: Roms) -> Link:
-    _require_plain_roms(roms)
     source, bits = layer.source, layer.output.type.bits
     if isinstance(layer, Flatten):
         return _pack(layer.name, prefix, Storage(source.type, layer.order), source.zero_point)

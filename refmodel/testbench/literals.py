@@ -1,9 +1,11 @@
 """Values as SystemVerilog, VHDL and make spell them."""
 
+import os
+
 from refmodel.errors import InputError
 from refmodel.fixed import Overflow, Range, Rounding
 from refmodel.order import Order
-from refmodel.testbench.bench import Digit, digits
+from refmodel.testbench.files import Digit, digits
 from refmodel.testbench.parameters import Value
 
 _INTEGER = Range(-(1 << 31) + 1, (1 << 31) - 1)
@@ -18,14 +20,14 @@ def mode(value: Rounding | Overflow) -> str:
 
 
 def sv(value: Value) -> str:
-    """Strings are names of a set's files, which need no escapes."""
     if isinstance(value, Rounding | Overflow):
         return mode(value)
     if isinstance(value, Order):
         terms = [f"{{32'd{d.axis}, 32'd{d.divisor}, 32'd{d.extent}}}" for d in digits(value)]
         return f"{{{', '.join(terms)}}} /* {value} */" if terms else "0"
     if isinstance(value, str):
-        return f'"{value}"'
+        escaped = (chr(b) if _is_plain(b) else f"\\{b:03o}" for b in os.fsencode(value))
+        return f'"{"".join(escaped)}"'
     sign = "-" if value < 0 else ""
     return f"{value:d}" if fits_integer(value) else f"{sign}66'sd{abs(value)}"
 
@@ -42,7 +44,15 @@ def vhdl(value: Value) -> str:
         return f"boolean := {str(value).lower()}"
     if isinstance(value, int) and fits_integer(value):
         return f"integer := {value}"
-    return f'string := "{value}"'
+    escaped = (
+        chr(b) if _is_plain(b) else f'" & character\'val({b}) & "' for b in os.fsencode(str(value))
+    )
+    return f'string := "{"".join(escaped)}"'
+
+
+def _is_plain(byte: int) -> bool:
+    """Whether it stands for itself in a string of either HDL."""
+    return ord(" ") <= byte <= ord("~") and byte not in b'"\\`'
 
 
 def index_of(parts: list[Digit], modulo: str = "%", divide: str = "/") -> str:

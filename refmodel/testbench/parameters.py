@@ -16,7 +16,7 @@ from refmodel.memory import Storage
 from refmodel.order import TAP_AXES, Order
 from refmodel.ranges import MacBounds
 from refmodel.shapes import Window
-from refmodel.testbench.bench import HexFile
+from refmodel.testbench.files import HexFile
 
 Value = int | str | Rounding | Overflow | Order
 Parameters = dict[str, Value]
@@ -27,7 +27,7 @@ def conv(layer: MacLayer[Any], roms: Roms) -> Parameters:
     op = layer.mac
     assert op is not None
     weights, bias = roms["weights"], roms.get("bias") if op.bias else None
-    found = _source(op.source) | _window(op.window) | _packing(roms)
+    found = _source(op.source) | _window(op.window)
     found |= {
         "OUT_CHANNELS": op.shape[0],
         "GROUPS": op.groups,
@@ -36,9 +36,10 @@ def conv(layer: MacLayer[Any], roms: Roms) -> Parameters:
         "FLIP_KERNEL": isinstance(layer, Conv) and layer.fields.flip_kernel,
         "PAD_EDGE": op.pad is None,
         "PAD_VALUE": op.pad or 0,
-        "WEIGHT_FILE": weights.path,
+        "WEIGHT_FILE": weights.name,
         "WEIGHT_WORDS": weights.words,
         "WEIGHT_LAYOUT": weights.storage.order,
+        **_lanes("ROM", weights),
         **_type("WEIGHT", weights.storage.type),
         **_rom("WEIGHT_ZERO", roms.get("weight_zero_point")),
     }
@@ -72,7 +73,7 @@ def pass_through(layer: Layer[Any]) -> Parameters:
 def output(stage: OutputStage, fraction: int, roms: Roms) -> Parameters:
     """For a sum with `fraction` fraction bits."""
     op = stage.op
-    found = _cast("OUT", op.cast) | _packing(roms)
+    found = _cast("OUT", op.cast)
     found |= {
         "ACC_FRACTION": fraction,
         "AVERAGE": op.divisor is not None,
@@ -95,7 +96,7 @@ def lookup(layer: Lookup, roms: Roms) -> Parameters:
         **_type("IN", layer.source.type),
         "IN_ZERO_POINT": layer.subtracted,
         **_cast("INDEX", layer.index),
-        "TABLE_FILE": roms["table"].path,
+        "TABLE_FILE": roms["table"].name,
         "OUT_BITS": layer.output.type.bits,
     }
 
@@ -112,8 +113,8 @@ def words(storage: Storage) -> Parameters:
     }
 
 
-def stream(file: HexFile) -> Parameters:
-    """One of the testbench's inputs, or its output."""
+def stream(file: HexFile, folder: str) -> Parameters:
+    """One of the testbench's inputs or outputs."""
     storage = file.storage
     return words(storage) | {
         "SIGNED": storage.type.signed,
@@ -121,7 +122,7 @@ def stream(file: HexFile) -> Parameters:
         "SLOTS": storage.order.slots,
         "WORD_BITS": storage.width,
         "CASE_WORDS": storage.depth,
-        "FILE": file.path,
+        "FILE": f"{folder}/{file.name}",
     }
 
 
@@ -169,12 +170,10 @@ def _taps(loops: Loops) -> Parameters:
 def _rom(prefix: str, file: HexFile | None) -> Parameters:
     if file is None:
         return {}
-    return {f"{prefix}_FILE": file.path, f"{prefix}_COUNT": file.storage.order.slots}
+    found: Parameters = {f"{prefix}_FILE": file.name, f"{prefix}_COUNT": file.storage.order.slots}
+    return found | _lanes(prefix, file)
 
 
-def _packing(roms: Roms) -> Parameters:
-    """A set packs all that one layer loads in the same way."""
-    if not roms:
-        return {}
-    ((lanes, order),) = {(file.storage.lanes, file.storage.lane_order) for file in roms.values()}
-    return {"ROM_LANES": lanes, "ROM_HIGH_FIRST": order == "high"}
+def _lanes(prefix: str, file: HexFile) -> Parameters:
+    storage = file.storage
+    return {f"{prefix}_LANES": storage.lanes, f"{prefix}_HIGH_FIRST": storage.lane_order == "high"}

@@ -21,6 +21,7 @@ FLOWS = {
     "ghdl": ("vhdl", "ghdl"),
     "cocotb": ("cocotb", "icarus"),
 }
+QUICK_FLOWS = ("icarus", "ghdl", "cocotb")  # one for each language
 UNOPTIMISED = ("OPT_FAST=-O0", "OPT_GLOBAL=-O0")
 
 
@@ -51,18 +52,24 @@ class Flow:
         shared = _verilator_runtime()[1] if self.sim == "verilator" else ()
         return make(folder, f"SIM={self.sim}", *shared, *variables)
 
+    def design(self, folder, texts, **blanks):
+        """Writes the one of `texts` that is in this language. Returns the variable for make."""
+        hdl, name = ("vhdl", "mine.vhd") if self.lang == "vhdl" else ("sv", "mine.sv")
+        (folder / name).write_text(texts[hdl].format(**blanks))
+        return f"DESIGN={name}"
+
     def simulate(self, vectors, folder, **options):
         self.write(vectors, folder, **options)
         return self.run(folder)
 
 
-def make(folder, *variables):
-    """From another folder, and with no virtual environment on the PATH."""
+def command(*words, cwd="/"):
+    """With no virtual environment on the PATH."""
     path = [p for p in os.environ["PATH"].split(os.pathsep) if not Path(p, "activate").exists()]
     done = subprocess.run(
-        ["make", "-C", folder, *variables],
-        cwd="/",
-        env={"PATH": os.pathsep.join(path)},
+        words,
+        cwd=cwd,
+        env={"PATH": os.pathsep.join(path), "PYTHONPATH": os.environ.get("PYTHONPATH", "")},
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,
@@ -70,6 +77,16 @@ def make(folder, *variables):
         timeout=300,
     )
     return Run(done.returncode, done.stdout)
+
+
+def make(folder, *variables):
+    return command("make", "-C", folder, *variables)
+
+
+def identity_set(folder, shape=(2, 2, 3), type="s10", cases=2, **packing):
+    """Its output is its input."""
+    network = build(list(shape), type, {"name": "same", "op": "requantize"})
+    return gen_vectors(network, folder / "set", cases=cases, stimulus="random", **packing)
 
 
 def small_conv(**changes):

@@ -1,8 +1,7 @@
 """Everything that must make a testbench fail, in each language and simulator."""
 
 import pytest
-from rtl_helpers import FLOWS, Flow, small_conv
-from strategies import build
+from rtl_helpers import FLOWS, Flow, identity_set, small_conv
 
 from refmodel import gen_vectors
 
@@ -81,7 +80,13 @@ FAULTS = {
     ),
     "failed assertion": (
         "more",
-        'always @(posedge clk) if (beats == 5) $error("my own check");',
+        'always @(posedge clk) assert (beats != 5) else $error("my own check");',
+        'assert beats /= 5 report "my own check";',
+        "my own check",
+    ),
+    "error in the middle of a line": (
+        "more",
+        'always @(posedge clk) if (beats == 5) begin $write("5 "); $error("my own check"); end',
         'assert beats /= 5 report "my own check" severity error;',
         "my own check",
     ),
@@ -97,13 +102,8 @@ TWO_STATE_BLIND = {("verilator", fault) for fault in ("z", "unknown valid")}
 
 
 def wire_bench(flow, folder, changes, **packing):
-    network = build([2, 2, 3], "s10", {"name": "same", "op": "requantize"})
-    flow.write(gen_vectors(network, folder / "set", cases=2, stimulus="random", **packing), folder)
-    name = "mine.vhd" if flow.lang == "vhdl" else "mine.sv"
-    (folder / name).write_text(
-        WIRE["vhdl" if flow.lang == "vhdl" else "sv"].format(**GOOD | changes)
-    )
-    return f"DESIGN={name}"
+    flow.write(identity_set(folder, **packing), folder)
+    return flow.design(folder, WIRE, **GOOD | changes)
 
 
 @pytest.mark.parametrize("name", FLOWS)
@@ -111,7 +111,10 @@ def test_a_design_of_ones_own_passes_whatever_its_empty_slots_hold(need, tmp_pat
     flow = Flow(need, name)
     data = "(others => 'X') when beats mod 4 = 3 else in_data"
     data = data if name == "ghdl" else "beats % 4 == 3 ? 'x : in_data"
-    design = wire_bench(flow, tmp_path, {"data": data}, layout="channel,height,width%4")
+    more = "" if name == "ghdl" else 'initial $display("PARITY_ERROR: 0");'
+    design = wire_bench(
+        flow, tmp_path, {"data": data, "more": more}, layout="channel,height,width%4"
+    )
     run = flow.run(tmp_path, design)
     assert run.passed(), run.text
     assert f"All {BEATS} values match" in run.text
@@ -171,8 +174,6 @@ def test_a_damaged_file_fails(need, tmp_path, name):
         if words := DAMAGE[damage](whole.split()):
             path.write_text("\n".join(words) + "\n")
         run = flow.run(tmp_path / "tb")
-        # GHDL stops on a damaged bias as it elaborates the example, with a message of its own.
-        is_rom = name == "ghdl" and "bias" in file
-        assert run.failed("the simulation did not pass" if is_rom else file), (damage, run.text)
+        assert run.failed(file), (damage, run.text)
         assert not (tmp_path / "tb/conv-1.dump.hex").exists()
         path.write_text(whole)

@@ -1,7 +1,11 @@
 """Paths, regenerated sets, other formats, missing examples, and the command itself."""
 
+import os
 import shlex
 import shutil
+import signal
+import subprocess
+import time
 
 import pytest
 from click.testing import CliRunner
@@ -61,6 +65,7 @@ def test_nothing_stale_survives_a_run_that_cannot_start(need, tmp_path, vectors,
     assert flow.simulate(vectors, tmp_path / "tb").passed()
     assert make(tmp_path / "tb", variable).failed("")
     assert not (tmp_path / "tb/conv-1.dump.hex").exists()
+    assert not (tmp_path / "tb/refmodel.result").exists()
     assert (vectors.folder / "input.hex").exists()
 
 
@@ -145,7 +150,7 @@ def test_the_command_writes_a_testbench_for_two_inputs(need, tmp_path, name):
     arguments = ["testbench", f"{tmp_path}/set", "--lang", flow.lang, "--out", f"{tmp_path}/tb"]
     result = CliRunner().invoke(cli, arguments)
     assert result.exit_code == 0
-    assert "It drives 2 inputs, on the ports in_*, in2_*." in result.output
+    assert "input [7:0] in2_data: input2" in result.output
     assert 'sum: the example has no op "add"' in result.output
 
     assert flow.run(tmp_path / "tb").failed("there is no design")
@@ -153,3 +158,45 @@ def test_the_command_writes_a_testbench_for_two_inputs(need, tmp_path, name):
     design.write_text(ADDER["vhdl" if name == "ghdl" else "sv"])
     run = flow.run(tmp_path / "tb", f"DESIGN='{design}'")
     assert run.passed(), run.text
+
+
+def test_make_leaves_the_files_that_it_did_not_write(need, tmp_path, vectors):
+    flow, folder = Flow(need, "ghdl"), tmp_path / "tb"
+    assert flow.simulate(vectors, folder).passed()
+    mine = [folder / n for n in ("conv-1.dump.hex", "work-obj08.cf", "refmodel-build/notes.txt")]
+    for path in mine:
+        path.write_text("from the board\n")
+    assert flow.run(folder).failed("make did not write conv-1.dump.hex")
+    assert not (folder / "refmodel.result").exists()
+
+    other = tmp_path / "my 'other' dump"
+    for _ in range(2):
+        assert flow.run(folder, f"DUMP={other}").passed()
+        assert other.read_text().lower() == (vectors.folder / "conv-1.output.hex").read_text()
+    assert flow.run(folder, "clean").status == 0
+    assert [path.read_text() for path in mine] == ["from the board\n"] * 3
+
+
+def test_nothing_stale_survives_a_killed_run(need, tmp_path, vectors):
+    flow, folder = Flow(need, "icarus"), tmp_path / "tb"
+    assert flow.simulate(vectors, folder).passed()
+    assert (folder / "refmodel.result").read_text() == "PASS\n"
+    endless = ["make", "-C", folder, f"DRAIN={2**31 - 1}"]
+    with subprocess.Popen(endless, stdout=subprocess.DEVNULL, start_new_session=True) as process:
+        while process.poll() is None and not (folder / "refmodel-build/dump").exists():
+            time.sleep(0.01)
+        os.killpg(process.pid, signal.SIGKILL)
+    assert not (folder / "refmodel.result").exists()
+    assert not (folder / "conv-1.dump.hex").exists()
+    assert flow.run(folder).passed()
+
+
+def test_a_new_testbench_withdraws_the_old_verdict(need, tmp_path, vectors):
+    flow = Flow(need, "icarus")
+    assert flow.simulate(vectors, tmp_path / "tb").passed()
+    flow.write(vectors, tmp_path / "tb")
+    assert not (tmp_path / "tb/refmodel.result").exists()
+
+
+def test_the_testbench_can_share_the_folder_of_its_set(need, vectors):
+    assert Flow(need, "icarus").simulate(vectors, vectors.folder).passed()

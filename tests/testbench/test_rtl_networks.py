@@ -68,8 +68,10 @@ def test_an_int8_chain_in_tiled_lanes_passes(need, tmp_path, name):
     conv["output"] |= scales
     pool = {"op": "pool", "mode": "avg", "kernel": 2, "ceil_mode": True, "sum_of": "stored"}
     network = build([6, 5, 6], "s8", conv, pool, zero_point=5)
-    packing = {"layout": "channel/3,height,width,channel%3", "weight_layout": "hwio", "lanes": 5}
-    vectors = gen_vectors(network, tmp_path / "set", cases=3, lane_order="high", **packing)
+    packing = {"layout": "channel/3,height,width,channel%3", "weight_layout": "hwio"}
+    packing["lanes"] = [5, "bias=2", "multiplier=1", "shift=3", "weight_zero_point=4"]
+    packing["lane_order"] = ["high", "bias=low"]
+    vectors = gen_vectors(network, tmp_path / "set", cases=3, fill="noise", **packing)
     run = Flow(need, name).simulate(vectors, tmp_path / "tb")
     assert run.passed(), run.text
 

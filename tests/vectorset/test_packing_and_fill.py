@@ -171,4 +171,4 @@ def test_a_testbench_s_hex_copies_keep_the_noise(cli, format):
     bench = refmodel.write_testbench("set", "sv", "tb")
     for name in ("input.hex", "conv1.weights.hex"):
         assert Path("tb", name).read_bytes() == Path("hex", name).read_bytes()
-    assert "lanes or lane orders that differ" in bench.no_example[0]
+    assert not bench.no_example

@@ -1,6 +1,7 @@
 // A convolution up to its accumulator; example_output does the rest. A dense layer is a 1x1
 // convolution with a channel for each input. Both streams are in channel, height, width order.
 // The tap loop unrolls into a multiplier for each tap, so one sum is finished every clock.
+`timescale 1ns / 1ps
 /* verilator lint_off WIDTH */
 module example_conv #(
     parameter IN_CHANNELS = 1, IN_HEIGHT = 3, IN_WIDTH = 3,
@@ -10,11 +11,12 @@ module example_conv #(
     parameter STRIDE_H = 1, STRIDE_W = 1, DILATION_H = 1, DILATION_W = 1,
     parameter PAD_TOP = 0, PAD_LEFT = 0, PAD_BOTTOM = 0, PAD_RIGHT = 0,
     parameter PAD_EDGE = 0, PAD_VALUE = 0,  // repeat the edge, or else read this stored value
-    parameter ROM_LANES = 1, ROM_HIGH_FIRST = 0,
+    parameter ROM_LANES = 1, ROM_HIGH_FIRST = 0,  // of the weights
     parameter WEIGHT_FILE = "", WEIGHT_WORDS = 9, WEIGHT_LAYOUT = 0,  // depth, channel, i, j
     parameter WEIGHT_BITS = 8, WEIGHT_SIGNED = 1, WEIGHT_FRACTION = 0,
     parameter WEIGHT_ZERO_FILE = "", WEIGHT_ZERO_COUNT = 0,
-    parameter BIAS_FILE = "", BIAS_COUNT = 0, BIAS_LAST = 0,
+    parameter WEIGHT_ZERO_LANES = 1, WEIGHT_ZERO_HIGH_FIRST = 0,
+    parameter BIAS_FILE = "", BIAS_COUNT = 0, BIAS_LAST = 0, BIAS_LANES = 1, BIAS_HIGH_FIRST = 0,
     parameter BIAS_BITS = 1, BIAS_SIGNED = 0, BIAS_FRACTION = 0,
     parameter PRODUCT_BITS = 0, PRODUCT_SIGNED = 1, PRODUCT_FRACTION = 0,  // 0 bits: exact
     parameter PRODUCT_ROUNDING = 0, PRODUCT_OVERFLOW = 0,
@@ -59,18 +61,22 @@ module example_conv #(
   always @(posedge clk) if (store) frame[address] <= pixel - IN_ZERO_POINT;
 
   logic [ROM_LANES*WEIGHT_BITS-1:0] weights[0:WEIGHT_WORDS-1];
-  initial $readmemh(WEIGHT_FILE, weights);
+`ifdef SYNTHESIS
+  initial if (WEIGHT_FILE != "") $readmemh(WEIGHT_FILE, weights);
+`else
+  initial $readmemh(refmodel_pkg::in_set(WEIGHT_FILE), weights);
+`endif
 
   logic signed [WEIGHT_BITS:0] weight_zero;
   example_rom #(
       .FILE(WEIGHT_ZERO_FILE), .COUNT(WEIGHT_ZERO_COUNT), .BITS(WEIGHT_BITS),
-      .SIGNED(WEIGHT_SIGNED), .LANES(ROM_LANES), .HIGH_FIRST(ROM_HIGH_FIRST)
+      .SIGNED(WEIGHT_SIGNED), .LANES(WEIGHT_ZERO_LANES), .HIGH_FIRST(WEIGHT_ZERO_HIGH_FIRST)
   ) weight_zeros (.index(depth), .value(weight_zero));
 
   logic signed [BIAS_BITS:0] bias;
   example_rom #(
       .FILE(BIAS_FILE), .COUNT(BIAS_COUNT), .BITS(BIAS_BITS), .SIGNED(BIAS_SIGNED),
-      .LANES(ROM_LANES), .HIGH_FIRST(ROM_HIGH_FIRST)
+      .LANES(BIAS_LANES), .HIGH_FIRST(BIAS_HIGH_FIRST)
   ) biases (.index(depth), .value(bias));
 
   // Constant tables, in loop order: where each tap finds its pixel and its weight.

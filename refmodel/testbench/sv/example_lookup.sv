@@ -1,4 +1,5 @@
 // A lookup table. The input is cast to an index, whose bit pattern addresses a ROM.
+`timescale 1ns / 1ps
 /* verilator lint_off WIDTH */
 module example_lookup #(
     parameter IN_BITS = 8, IN_SIGNED = 1, IN_FRACTION = 0, IN_ZERO_POINT = 0,
@@ -19,7 +20,11 @@ module example_lookup #(
   `include "example_casts.svh"
 
   logic [OUT_BITS-1:0] entries[0:2**INDEX_BITS-1];
-  initial $readmemh(TABLE_FILE, entries);
+`ifdef SYNTHESIS
+  initial if (TABLE_FILE != "") $readmemh(TABLE_FILE, entries);
+`else
+  initial $readmemh(refmodel_pkg::in_set(TABLE_FILE), entries);
+`endif
 
   wire signed [IN_BITS:0] pixel = {IN_SIGNED && in_data[IN_BITS-1], in_data};
 

@@ -1,11 +1,13 @@
 // The output stage: scale, divide, round, add the bias and zero point, activate, clamp, overflow.
+`timescale 1ns / 1ps
 /* verilator lint_off WIDTH */
 module example_output #(
     parameter ACC_FRACTION = 0, AVERAGE = 0,
-    parameter ROM_LANES = 1, ROM_HIGH_FIRST = 0,
     parameter MULTIPLIER_FILE = "", MULTIPLIER_COUNT = 0, MULTIPLIER_BITS = 1,
+    parameter MULTIPLIER_LANES = 1, MULTIPLIER_HIGH_FIRST = 0,
     parameter SHIFT_FILE = "", SHIFT_COUNT = 0, SHIFT_BITS = 1, ROUND_TWICE = 0,
-    parameter OUT_BIAS_FILE = "", OUT_BIAS_COUNT = 0,
+    parameter SHIFT_LANES = 1, SHIFT_HIGH_FIRST = 0,
+    parameter OUT_BIAS_FILE = "", OUT_BIAS_COUNT = 0, OUT_BIAS_LANES = 1, OUT_BIAS_HIGH_FIRST = 0,
     parameter OUT_BIAS_BITS = 1, OUT_BIAS_SIGNED = 0, OUT_BIAS_FRACTION = 0,
     parameter OUT_ZERO_POINT = 0, INCLUDED_ZERO_POINT = 0,  // the part that the sum already has
     parameter RELU = 0, CLAMP = 0, CLAMP_LOW = 0, CLAMP_HIGH = 0,
@@ -24,19 +26,19 @@ module example_output #(
   logic signed [MULTIPLIER_BITS:0] multiplier;
   example_rom #(
       .FILE(MULTIPLIER_FILE), .COUNT(MULTIPLIER_COUNT), .BITS(MULTIPLIER_BITS), .DEFAULT(1),
-      .LANES(ROM_LANES), .HIGH_FIRST(ROM_HIGH_FIRST)
+      .LANES(MULTIPLIER_LANES), .HIGH_FIRST(MULTIPLIER_HIGH_FIRST)
   ) multipliers (.index(depth), .value(multiplier));
 
   logic signed [SHIFT_BITS:0] shift;
   example_rom #(
       .FILE(SHIFT_FILE), .COUNT(SHIFT_COUNT), .BITS(SHIFT_BITS), .SIGNED(1),
-      .LANES(ROM_LANES), .HIGH_FIRST(ROM_HIGH_FIRST)
+      .LANES(SHIFT_LANES), .HIGH_FIRST(SHIFT_HIGH_FIRST)
   ) shifts (.index(depth), .value(shift));
 
   logic signed [OUT_BIAS_BITS:0] bias;
   example_rom #(
       .FILE(OUT_BIAS_FILE), .COUNT(OUT_BIAS_COUNT), .BITS(OUT_BIAS_BITS), .SIGNED(OUT_BIAS_SIGNED),
-      .LANES(ROM_LANES), .HIGH_FIRST(ROM_HIGH_FIRST)
+      .LANES(OUT_BIAS_LANES), .HIGH_FIRST(OUT_BIAS_HIGH_FIRST)
   ) biases (.index(depth), .value(bias));
 
   // The floor of a quotient, made odd if it is inexact. With two or more bits still to be

@@ -1,4 +1,5 @@
 // From one element a beat, in channel, height, width order, to words in any layout.
+`timescale 1ns / 1ps
 /* verilator lint_off WIDTH */
 module example_pack #(
     parameter CHANNELS = 1, HEIGHT = 1, WIDTH = 1, BITS = 8,

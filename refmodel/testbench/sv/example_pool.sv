@@ -1,5 +1,6 @@
 // Pooling up to its maximum or sum; example_output divides an average by out_count.
 // Both streams are in channel, height, width order.
+`timescale 1ns / 1ps
 /* verilator lint_off WIDTH */
 module example_pool #(
     parameter IN_CHANNELS = 1, IN_HEIGHT = 2, IN_WIDTH = 2,

@@ -1,5 +1,6 @@
 // A list of numbers from a hex file. A list of one gives that number at every index, and an
 // empty list gives DEFAULT.
+`timescale 1ns / 1ps
 /* verilator lint_off WIDTH */
 module example_rom #(
     parameter FILE = "", COUNT = 0, BITS = 1, SIGNED = 0, DEFAULT = 0,
@@ -12,7 +13,11 @@ module example_rom #(
     assign value = DEFAULT;
   end else begin : listed
     logic [LANES*BITS-1:0] words[0:(COUNT-1)/LANES];
-    initial $readmemh(FILE, words);
+`ifdef SYNTHESIS
+    initial if (FILE != "") $readmemh(FILE, words);
+`else
+    initial $readmemh(refmodel_pkg::in_set(FILE), words);
+`endif
 
     wire [31:0] slot = COUNT == 1 ? 0 : index;
     wire [31:0] lane = HIGH_FIRST ? LANES - 1 - slot % LANES : slot % LANES;

@@ -1,4 +1,5 @@
 // The control of a block that stores a whole case and then gives one output a clock.
+`timescale 1ns / 1ps
 module example_scan #(
     parameter INPUTS = 1,  // beats in a case
     parameter DEPTHS = 1, HEIGHTS = 1, WIDTHS = 1  // the output's shape

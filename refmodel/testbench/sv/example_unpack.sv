@@ -1,4 +1,5 @@
 // From words in any layout to one element a beat, in channel, height, width order.
+`timescale 1ns / 1ps
 /* verilator lint_off WIDTH */
 module example_unpack #(
     parameter CHANNELS = 1, HEIGHT = 1, WIDTH = 1, BITS = 8,

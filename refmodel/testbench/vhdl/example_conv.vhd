@@ -17,11 +17,13 @@ entity example_conv is
     FLIP_KERNEL : boolean;
     PAD_TOP, PAD_LEFT, PAD_BOTTOM, PAD_RIGHT : natural;
     PAD_EDGE : boolean; PAD_VALUE : integer;  -- repeat the edge, or else read this stored value
-    ROM_LANES : positive; ROM_HIGH_FIRST : boolean;
+    ROM_LANES : positive; ROM_HIGH_FIRST : boolean;  -- of the weights
     WEIGHT_FILE : string; WEIGHT_WORDS : positive; WEIGHT_LAYOUT : order_t;  -- depth, channel, i, j
     WEIGHT_BITS : positive; WEIGHT_SIGNED : boolean; WEIGHT_FRACTION : integer;
     WEIGHT_ZERO_FILE : string := ""; WEIGHT_ZERO_COUNT : natural := 0;
     BIAS_FILE : string := ""; BIAS_COUNT : natural := 0; BIAS_LAST : boolean := false;
+    WEIGHT_ZERO_LANES, BIAS_LANES : positive := 1;
+    WEIGHT_ZERO_HIGH_FIRST, BIAS_HIGH_FIRST : boolean := false;
     BIAS_BITS : positive := 1; BIAS_SIGNED : boolean := false; BIAS_FRACTION : integer := 0;
     PRODUCT_BITS : natural := 0;  -- 0: products are exact
     PRODUCT_SIGNED : boolean := true; PRODUCT_FRACTION : integer := 0;
@@ -64,9 +66,9 @@ architecture rtl of example_conv is
 
   constant WEIGHTS : rom_t :=
     load(WEIGHT_FILE, WEIGHT_WORDS * ROM_LANES, WEIGHT_BITS, ROM_LANES, ROM_HIGH_FIRST);
-  constant WEIGHT_ZEROS : rom_t :=
-    load(WEIGHT_ZERO_FILE, WEIGHT_ZERO_COUNT, WEIGHT_BITS, ROM_LANES, ROM_HIGH_FIRST);
-  constant BIASES : rom_t := load(BIAS_FILE, BIAS_COUNT, BIAS_BITS, ROM_LANES, ROM_HIGH_FIRST);
+  constant WEIGHT_ZEROS : rom_t := load(
+    WEIGHT_ZERO_FILE, WEIGHT_ZERO_COUNT, WEIGHT_BITS, WEIGHT_ZERO_LANES, WEIGHT_ZERO_HIGH_FIRST);
+  constant BIASES : rom_t := load(BIAS_FILE, BIAS_COUNT, BIAS_BITS, BIAS_LANES, BIAS_HIGH_FIRST);
 
   -- Inputs and weights, less their zero points.
   subtype pixel_t is sfixed(IN_BITS - IN_FRACTION downto -IN_FRACTION);

@@ -10,7 +10,8 @@ use work.example_rom.all;
 entity example_output is
   generic (
     ACC_FRACTION : integer; AVERAGE, ROUND_TWICE : boolean;
-    ROM_LANES : positive := 1; ROM_HIGH_FIRST : boolean := false;
+    MULTIPLIER_LANES, SHIFT_LANES, OUT_BIAS_LANES : positive := 1;
+    MULTIPLIER_HIGH_FIRST, SHIFT_HIGH_FIRST, OUT_BIAS_HIGH_FIRST : boolean := false;
     MULTIPLIER_FILE, SHIFT_FILE : string := ""; MULTIPLIER_COUNT, SHIFT_COUNT : natural := 0;
     MULTIPLIER_BITS, SHIFT_BITS : positive := 1;
     OUT_BIAS_FILE : string := ""; OUT_BIAS_COUNT : natural := 0; OUT_BIAS_BITS : positive := 1;
@@ -33,11 +34,12 @@ architecture rtl of example_output is
   constant OUT_CAST : cast_t := (OUT_BITS, OUT_SIGNED, OUT_FRACTION, OUT_ROUNDING, OUT_OVERFLOW);
   constant POINT_DROP : natural := maximum(ACC_FRACTION - OUT_FRACTION, 0);
 
-  constant MULTIPLIERS : rom_t :=
-    load(MULTIPLIER_FILE, MULTIPLIER_COUNT, MULTIPLIER_BITS, ROM_LANES, ROM_HIGH_FIRST);
-  constant SHIFTS : rom_t := load(SHIFT_FILE, SHIFT_COUNT, SHIFT_BITS, ROM_LANES, ROM_HIGH_FIRST);
+  constant MULTIPLIERS : rom_t := load(
+    MULTIPLIER_FILE, MULTIPLIER_COUNT, MULTIPLIER_BITS, MULTIPLIER_LANES, MULTIPLIER_HIGH_FIRST);
+  constant SHIFTS : rom_t :=
+    load(SHIFT_FILE, SHIFT_COUNT, SHIFT_BITS, SHIFT_LANES, SHIFT_HIGH_FIRST);
   constant BIASES : rom_t :=
-    load(OUT_BIAS_FILE, OUT_BIAS_COUNT, OUT_BIAS_BITS, ROM_LANES, ROM_HIGH_FIRST);
+    load(OUT_BIAS_FILE, OUT_BIAS_COUNT, OUT_BIAS_BITS, OUT_BIAS_LANES, OUT_BIAS_HIGH_FIRST);
 
   subtype rounded_t is sfixed(WIDE - OUT_FRACTION downto -OUT_FRACTION);
 

@@ -19,7 +19,7 @@ package body example_rom is
   impure function load(name : string; count, bits, lanes : natural; high_first : boolean)
     return rom_t is
     impure function read_file return rom_t is
-      file source        : text open read_mode is name;
+      file source        : text open read_mode is work.refmodel_pkg.in_set(name);
       variable text_line : line;
       variable word      : std_logic_vector(lanes * bits - 1 downto 0);
       variable low       : natural;
