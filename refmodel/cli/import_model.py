@@ -12,9 +12,6 @@ from refmodel.errors import CheckError
 if TYPE_CHECKING:
     from refmodel.importers import Imported, LayerReport
 
-_BITS = click.IntRange(2, 32)
-_POOR_SNR_DB = 10
-
 
 def _sizes(ctx: click.Context, option: click.Parameter, text: str | None) -> list[int] | None:
     if text is not None and not re.fullmatch(r"[0-9]{1,9}([x, ]+[0-9]{1,9})*", text):
@@ -30,13 +27,22 @@ def _sizes(ctx: click.Context, option: click.Parameter, text: str | None) -> lis
 @click.option("--out", type=PATH, metavar="DIR", required=True, help="For network.toml.")
 @click.option(
     "--calibrate",
-    type=PATH,
     multiple=True,
+    metavar="[INPUT=]FILE",
     help="Sample inputs: IDX, .npy, a picture or a folder of pictures. A float model needs some.",
 )
+@click.option("--from", "from_", multiple=True, metavar="TENSOR", help="Start here. Repeatable.")
+@click.option("--to", multiple=True, metavar="TENSOR", help="End here. Repeatable.")
 @click.option("--cases", type=POSITIVE, help="How many to use. Default: all, and 32 generated.")
-@click.option("--weight-bits", type=_BITS, default=8, help="For a float model. Default: 8.")
-@click.option("--activation-bits", type=_BITS, default=8, help="Likewise.")
+@click.option(
+    "--weight-bits",
+    multiple=True,
+    metavar="[LAYER=]N",
+    help="For a float model: 2 to 32, for all layers or for some. Default: 8.",
+)
+@click.option("--activation-bits", multiple=True, metavar="[LAYER=]N", help="Likewise.")
+@click.option("--per-channel", is_flag=True, help="Give each filter a scale of its own: a shift.")
+@click.option("--multiplier-bits", type=int, metavar="N", help="And a multiplier this wide.")
 @click.option("--scale", metavar="X", help="The model expects (data * scale - mean) / std.")
 @click.option("--mean", metavar="X", help="Each is a number, a fraction such as 1/255,")
 @click.option("--std", metavar="X", help="or a list with one for each channel: 0.5,0.4,0.3.")
@@ -59,15 +65,14 @@ def command(as_json: bool, **given: Any) -> None:
         output.print_json(_as_json(result))
     else:
         _print_summary(result)
+    for warning in result.warnings:
+        output.warn(warning)
     if result.differing:
         layers = ", ".join(layer.name for layer in result.layers if layer.differing)
         raise CheckError(
             f"{layers}: {output.counted(result.differing, 'value')} not as in {result.runtime}. "
             f"The files in {result.folder} were written, but are not bit-exact."
         )
-    last = result.layers[-1]
-    if last.snr_db is not None and last.snr_db < _POOR_SNR_DB:
-        output.warn(f"{last.name} has an SNR of only {last.snr_db:.1f} dB; try more bits")
 
 
 def _as_json(result: "Imported") -> dict[str, Any]:
@@ -75,7 +80,10 @@ def _as_json(result: "Imported") -> dict[str, Any]:
         has_snr = layer.snr_db is not None and isfinite(layer.snr_db)  # JSON has no infinity
         return asdict(layer) | {"snr_db": layer.snr_db if has_snr else None}
 
-    keys = ("quantised", "runtime", "cases", "exact", "differing", "top1_agreement", "notes")
+    keys = (
+        *("quantised", "runtime", "cases", "exact", "differing", "top1_agreement"),
+        *("notes", "warnings", "inputs", "outputs"),
+    )
     return {
         "folder": str(result.folder),
         "network": result.network.name,
@@ -87,7 +95,12 @@ def _as_json(result: "Imported") -> dict[str, Any]:
 
 def _print_summary(result: "Imported") -> None:
     network, layers = result.network, output.counted(len(result.layers), "layer")
-    click.echo(f"Wrote {result.folder}: {network.name}, {layers}, input {network.specs['input']}")
+    inputs = ", ".join(f"{name} {network.specs[name]}" for name in network.inputs)
+    click.echo(f"Wrote {result.folder}: {network.name}, {layers}, {inputs}")
+    for title, ports in (("Inputs", result.inputs), ("Outputs", result.outputs)):
+        if len(ports) > 1:
+            pairs = (f"{name} is {tensor!r}" for tensor, name in ports.items())
+            click.echo(f"{title}: {', '.join(pairs)}.")
     for note in result.notes:
         click.echo(note)
     click.echo(f"Compared with {result.runtime} on {output.counted(result.cases, 'input')}:")
@@ -112,11 +125,14 @@ def _print_noise(result: "Imported") -> None:
 
 
 def _print_differences(result: "Imported") -> None:
-    rows: list[tuple[object, ...]] = [("layer", "type", "compared", "differ", "by at most")]
+    in_float = [layer for layer in result.layers if layer.float_difference is not None]
+    rows: list[list[object]] = [["layer", "type", "compared", "differ", "by at most", "in float"]]
     for layer in result.layers:
         found = (layer.differing, layer.largest_difference) if layer.compared else ("-", "-")
-        rows.append((layer.name, layer.type, layer.compared, *found))
-    output.print_table(rows, "  ")
+        rows.append([layer.name, layer.type, layer.compared, *found, "-"])
+        if layer.float_difference is not None:
+            rows[-1][-1] = layer.float_difference
+    output.print_table((row if in_float else row[:-1] for row in rows), "  ")
     compared = sum(layer.compared for layer in result.layers)
     if result.differing:
         click.echo(f"{result.differing:,} of {compared:,} values DIFFER.")
@@ -124,6 +140,15 @@ def _print_differences(result: "Imported") -> None:
         click.echo(f"All {compared:,} values compared are equal.")
     if unchecked := [layer.name for layer in result.layers if not layer.compared]:
         click.echo(f"NOT checked: {', '.join(unchecked)}.")
+    if in_float:
+        worst = max(in_float, key=lambda layer: layer.float_difference or 0)
+        verdict = "and gives the same values"
+        if worst.float_difference:
+            verdict = f"and then differs by at most {worst.float_difference}, in {worst.name}"
+        click.echo(
+            f"The source runtime itself computes {output.counted(len(in_float), 'layer')} in "
+            f"float (see the last column), {verdict}."
+        )
     if (last := result.as_deployed) and last.differing:
         click.echo(
             f"A default onnxruntime session on this machine computes otherwise: "

@@ -1,10 +1,9 @@
 """What all importers share: turning nodes into drafts of layers, or into refusals."""
 
-from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from math import prod
+from typing import Any
 
 import numpy as np
 
@@ -17,74 +16,106 @@ from refmodel.importers.drafts import (
     Draft,
     Shape,
     Table,
+    Unsupported,
     View,
     map_shape,
     positions,
     require,
+    turned,
+    with_one_row,
 )
+from refmodel.importers.flow import Flow, Step
+from refmodel.importers.refusal import Refusal
 
-UNKNOWN_OPERATOR = "this operator is not supported"
+NO_LAYER = "it has no layer that computes anything; is it the right file?"
+_WHOLE_MAP = "it must reduce rows and columns, and no more"
+_LENDS_NO_NAME = ("add", "sub", "mul", "div", "sum", "cast")  # a table would pass for another layer
 
 
-def refusal(reasons: Iterable[tuple[str, str]]) -> InputError:
-    """The error that names every node that cannot be imported."""
-    nodes: dict[str, list[str]] = {}
-    for node, reason in reasons:
-        nodes.setdefault(reason, []).append(node)
-    count = sum(map(len, nodes.values()))
-    lines = [f"  {', '.join(names)}: {reason}" for reason, names in nodes.items()]
-    remedy = "Replace them in the model, or export only the part that the hardware runs."
-    head = f"{count} node{'s' * (count != 1)} cannot be imported:"
-    return InputError("\n".join([head, *lines, remedy]))
+class Lost(Exception):
+    """A node cannot be judged, since it reads the output of one that was refused."""
 
 
 class Builder:
     """Takes a source model's nodes in order. Tensors go by name, and start with a batch axis."""
 
-    def __init__(self, dims: Mapping[str, Dims], reads: Iterable[str], layout: Dims) -> None:
-        """`reads` has a tensor once for each use. `layout` is that of convolutions and pools."""
-        self.dims, self._reads, self._layout = dims, Counter(reads), layout
+    def __init__(self, flow: Flow[Any], dims: Mapping[str, Dims], layout: Dims) -> None:
+        """`layout` is that of convolutions and pools."""
+        self.dims, self._flow, self._layout = dict(dims), flow, layout
+        self._batch = next((dims[x][0] for x in flow.inputs if len(dims[x]) > 1), 1)
         self._views: dict[str, View] = {}
-        self._refused: list[tuple[str, str]] = []
+        self._refused: dict[Step, str] = {}
         self.drafts: list[Draft] = []
         self.notes: list[str] = []
 
     def start(self, tensor: str, shape: Shape, layout: Dims, table: Table) -> Draft:
-        self._batch = self.dims[tensor][0]
+        """Adds an input."""
+        batch = self.dims[tensor][0]
+        require(batch == self._batch, f"the inputs have batches of {self._batch} and {batch}")
         index = positions(shape, layout).reshape(self.dims[tensor][1:])
         return self._new(Draft("input", table, (), shape, tensor, index))
 
-    @contextmanager
-    def node(self, label: str, outputs: Sequence[str]) -> Iterator[None]:
-        """Records a refusal, and stands in for the outputs so that later nodes are judged too."""
-        try:
-            yield
-        except InputError as error:
-            self._refused.append((label, str(error)))
-            for tensor in outputs:
-                self._stand_in(tensor)
+    def walk(
+        self, handle: Callable[[Any], object], bad_inputs: Mapping[str, str] | None = None
+    ) -> list[Draft]:
+        """Hands over each node, and returns the drafts that give the outputs.
 
-    def _stand_in(self, tensor: str) -> None:
-        dims = self.dims.get(tensor, ())[1:]
-        shape = map_shape(dims, self._layout)
-        index = positions(shape, self._layout).reshape(dims)
-        self._views[tensor] = View(Draft("refused", {}, (), shape, tensor, index), index, True)
-
-    def finish(self, outputs: Sequence[str]) -> list[Draft]:
-        """The drafts that give these tensors."""
+        After a refusal it stands in for the node's outputs, so that later nodes are judged too.
+        `bad_inputs` has the reason for each input that could not be started.
+        """
+        for tensor, reason in (bad_inputs or {}).items():
+            if not self._flow.readers[tensor]:
+                raise InputError(f"input {self._flow.shown(tensor)!r}: {reason}")
+            self._stand_in([tensor])
+            self._refused |= dict.fromkeys(self._flow.readers[tensor], reason)
+        for step in self._flow.steps:
+            known = len(self.drafts)
+            try:
+                if step in self._refused:
+                    raise Lost
+                handle(step)
+            except InputError as error:
+                self._refused[step] = str(error)
+                self._stand_in(step.writes)
+            except Lost:
+                self._stand_in(step.writes)
+            for draft in self.drafts[known:]:
+                if draft.tensor in step.writes and not draft.steps:
+                    draft.steps = [step]
         if self._refused:
-            raise refusal(self._refused)
-        ends = [self.view(tensor).draft for tensor in outputs]
+            raise Refusal(self._refused, self._flow)
+        for tensor in self._flow.outputs:
+            if not self.holds(tensor):
+                raise InputError(f"{self._flow.shown(tensor)!r} is a side output; choose with --to")
+        ends = [self.view(tensor).draft for tensor in self._flow.outputs]
         if all(end.kind == "input" for end in ends):
-            raise InputError("it has no layer that computes anything; is it the right file?")
+            raise InputError(NO_LAYER)
         return ends
+
+    def _stand_in(self, tensors: Sequence[str]) -> None:
+        for tensor in tensors:
+            dims = self.dims.get(tensor, ())[1:]
+            shape = map_shape(dims, self._layout)
+            index = positions(shape, self._layout).reshape(dims)
+            self._views[tensor] = View(Draft("refused", {}, (), shape, tensor, index), index, True)
+
+    def holds(self, tensor: str) -> bool:
+        """Whether a layer, or an input, has its values."""
+        return tensor in self._views
+
+    def is_refused(self, tensor: str) -> bool:
+        return self.holds(tensor) and self._views[tensor].draft.kind == "refused"
 
     def view(self, tensor: str) -> View:
         require(tensor in self._views, "it reads a constant or a side output as a feature map")
+        if self.is_refused(tensor) and self.dims.get(tensor, ())[:1] != (self._batch,):
+            raise Lost
         return self._views[tensor]
 
     def _bind(self, tensor: str, view: View) -> None:
-        self._views[tensor] = replace(view, is_shared=view.is_shared or self._reads[tensor] > 1)
+        self._views[tensor] = replace(
+            view, is_shared=view.is_shared or self._flow.is_shared(tensor)
+        )
 
     def _new(self, draft: Draft) -> Draft:
         dims = self._case(draft.tensor)
@@ -120,10 +151,21 @@ class Builder:
         for other in others:
             shapes = " and ".join(str(list(self.dims[x])) for x in inputs)
             require(first.index.shape == other.index.shape, f"it broadcasts {shapes}")
+            if "refused" in (first.draft.kind, other.draft.kind):
+                continue
             is_alike = first.draft.shape == other.draft.shape and (first.index == other.index).all()
             require(is_alike, "its inputs were reshaped or transposed in different ways")
         sources = tuple(view.draft for view in views)
         return self._new(Draft(kind, table, sources, first.draft.shape, y, first.index))
+
+    def function(self, root: str, steps: Sequence[Step], y: str) -> Draft:
+        """A lookup for steps that work on each element by itself. It has no table yet."""
+        kinds = [step.op.lower().replace("_", "").removeprefix("qlinear") for step in steps]
+        kinds = [each for each in kinds if "quantize" not in each] or ["rescale"]
+        kind = kinds[0] if len(kinds) == 1 and kinds[0] not in _LENDS_NO_NAME else "lookup"
+        draft = self.elementwise(kind, {"op": "lookup", "table": {}}, [root], y)
+        draft.root, draft.steps = root, list(steps)
+        return draft
 
     def clip(self, x: str, y: str, low: float, high: float, zero: int) -> None:
         """An activation, which joins the layer before it where it can."""
@@ -138,37 +180,45 @@ class Builder:
             draft = self.fold(x, y)
         draft.low, draft.high = (min(max(end, low), high) for end in (draft.low, draft.high))
 
-    def map_of(self, x: str) -> Draft:
-        """The layer whose output a window is to slide over."""
+    def _window_layout(self, x: str) -> Dims:
+        """How a window meets its map. Exporters lay a 1-D map along either axis."""
         view = self.view(x)
-        require(view.index.ndim == 3, "only 2-D maps are supported")
-        is_whole = view.lies_as(self._layout) or view.draft.kind == "refused"
-        require(is_whole, "its input was reshaped or transposed into another map")
-        return view.draft
+        require(view.index.ndim in (2, 3), "only 1-D and 2-D maps are supported")
+        if view.lies_as(self._layout) or view.draft.kind == "refused":
+            return self._layout
+        is_turned = 1 in view.draft.shape[1:] and view.lies_as(turned(self._layout))
+        require(is_turned, "its input was reshaped or transposed into another map")
+        return turned(self._layout)
 
-    def layout_of(self, x: str) -> Dims:
-        """For a node that names its axes, and so may work on either layout."""
-        view = self.view(x)
-        found = [layout for layout in (self._layout, CHW, HWC) if view.lies_as(layout)]
-        require(found, "its input is not a whole 2-D map")
-        return found[0]
+    def _window_input(self, x: str, table: Table) -> tuple[Draft, Table, Dims]:
+        """The layer that a window slides over, the window as that lies, and the output's layout."""
+        layout = self._window_layout(x)
+        if layout != self._layout:
+            top, left, bottom, right = table["padding"]
+            pairs = {
+                key: table[key][::-1] for key in table.keys() & {"kernel", "stride", "dilation"}
+            }
+            table = table | pairs | {"padding": (left, top, right, bottom)}
+        return self.view(x).draft, table, layout
 
-    def _windowed(self, kind: str, table: Table, source: Draft, y: str) -> Draft:
-        require(len(self._case(y)) == 3, "only 2-D maps are supported")
-        shape = map_shape(self._case(y), self._layout)
+    def _windowed(self, kind: str, table: Table, source: Draft, y: str, layout: Dims) -> Draft:
+        dims = self._case(y)
+        require(len(dims) in (2, 3), "only 1-D and 2-D maps are supported")
+        shape = map_shape(with_one_row(dims, self._layout), layout)
         channels = table.get("filters", source.shape[0])
         require(shape[0] == channels, f"its output has {shape[0]} channels, not {channels}")
-        return self._new(Draft(kind, table, (source,), shape, y, positions(shape, self._layout)))
+        index = positions(shape, layout).reshape(dims)
+        return self._new(Draft(kind, table, (source,), shape, y, index))
 
     def conv(self, x: str, y: str, weights: Array, window: Table) -> Draft:
         """`weights` is [filter, channel, row, column]; `window` has stride, dilation, padding."""
-        source = self.map_of(x)
+        table: Table = {"op": "conv", "filters": len(weights), "kernel": weights.shape[2:]} | window
+        source, table, layout = self._window_input(x, table)
         channels = source.shape[0]
         groups, rest = divmod(channels, weights.shape[1])
         require(
             not rest and len(weights) % groups == 0, f"its weights do not suit {channels} channels"
         )
-        table: Table = {"op": "conv", "filters": len(weights), "kernel": weights.shape[2:]} | window
         table["groups"] = groups
         if source.kind == "pad":
             mode = source.table["pad_mode"]
@@ -176,8 +226,8 @@ class Builder:
                 table["padding"] = _total_padding(source, table)
                 table |= {"pad_mode": mode} if mode != "zero" else {}
                 source = source.inputs[0]
-        draft = self._windowed("conv", table, source, y)
-        draft.arrays["weights"] = weights
+        draft = self._windowed("conv", table, source, y, layout)
+        draft.arrays["weights"] = weights if layout == self._layout else weights.swapaxes(2, 3)
         return draft
 
     def dense(self, x: str, y: str, weights: Array) -> Draft:
@@ -192,21 +242,23 @@ class Builder:
 
     def pool(self, x: str, y: str, table: Table, takes_zeros: bool = False) -> Draft:
         """`takes_zeros`: whether the pool's own padding would act as a border of zeros does."""
-        source, table = self.map_of(x), {"op": "pool"} | table
+        source, table, layout = self._window_input(x, {"op": "pool"} | table)
         if takes_zeros and source.kind == "pad" and source.table["pad_mode"] == "zero":
             padding = _total_padding(source, table)
             is_narrow = all(np.less(padding, np.tile(table["kernel"], 2)))
             if is_narrow and not table.get("ceil_mode"):
                 source, table["padding"] = source.inputs[0], padding
-        return self._windowed("pool", table, source, y)
+        return self._windowed("pool", table, source, y, layout)
 
     def global_pool(self, x: str, y: str, mode: str, axes: Sequence[int]) -> Draft:
-        layout, source = self.layout_of(x), self.view(x).draft
-        over_map = {1 + layout.index(1), 1 + layout.index(2)}
-        require(
-            {n + 4 * (n < 0) for n in axes} == over_map,
-            "it must reduce rows and columns, and no more",
-        )
+        view, rank = self.view(x), len(self.dims[x])
+        source, reduced = view.draft, {n + rank if n < 0 else n for n in axes}
+        require(reduced and reduced <= set(range(1, rank)), _WHOLE_MAP)
+        rows = np.moveaxis(view.index, [n - 1 for n in reduced], range(-len(reduced), 0))
+        rows = rows.reshape(-1, prod(self.dims[x][n] for n in reduced))
+        channels = rows // prod(source.shape[1:])
+        require((channels == np.arange(len(rows))[:, None]).all(), _WHOLE_MAP)
+        require(len(rows) == source.shape[0], _WHOLE_MAP)
         shape = (source.shape[0], 1, 1)
         require(prod(self._case(y)) == shape[0], "its output is not one value for each channel")
         index = positions(shape).reshape(self._case(y))
@@ -217,15 +269,23 @@ class Builder:
         """`sides` is [axis, 2]. Unless what reads it takes over, it is an identity convolution."""
         if not sides.any():
             return self.reshape(x, y)
-        layout, source = self.layout_of(x), self.view(x).draft
-        require(sides.shape == (4, 2) and sides.min() >= 0, "it crops, or is not 2-D padding")
+        view, source = self.view(x), self.view(x).draft
+        layouts = (self._layout, CHW, HWC, turned(CHW), turned(HWC))
+        layout = next((each for each in layouts if view.lies_as(each)), None)
+        if layout is None:
+            raise Unsupported("its input is not a whole map")
+        require(sides.shape == (len(self.dims[x]), 2), "it does not give both sides of each axis")
+        require(sides.min() >= 0, "it crops")
+        if len(sides) == 3:
+            sides = np.insert(sides, 1 + layout.index(1), 0, axis=0)
         channels, rows, columns = (sides[1 + layout.index(axis)].tolist() for axis in range(3))
         require(not any([*sides[0], *channels]), "it pads the batch or the channels")
         shape = (source.shape[0], source.shape[1] + sum(rows), source.shape[2] + sum(columns))
         require(shape == map_shape(self._case(y), layout), "its output does not follow from it")
         table = depthwise(source.shape[0]) | {"pad_mode": mode, "weights": {"type": "s8"}}
         table["padding"] = (rows[0], columns[0], rows[1], columns[1])
-        draft = self._new(Draft("pad", table, (source,), shape, y, positions(shape, layout)))
+        index = positions(shape, layout).reshape(self._case(y))
+        draft = self._new(Draft("pad", table, (source,), shape, y, index))
         draft.arrays["weights"] = np.ones((source.shape[0], 1, 1, 1), np.int8)
         return None
 

@@ -8,6 +8,8 @@ from refmodel.fixed import Array, NumberType
 
 _BINS = 1 << 16  # one for each sign, exponent and leading seven bits of a float32's mantissa
 _FINER_SCALES = 6  # that are tried beyond the one that clips nothing
+_SCALES_IN_AN_OCTAVE = 4  # that are tried where a multiplier allows any
+_MOST_FILTER_SHIFT = 16  # a fainter filter gains nothing, and its bias would need ever more bits
 
 
 class Spread:
@@ -54,6 +56,31 @@ def weight_type(weights: Array, bits: int) -> NumberType:
         return float(np.square(lost).sum() * 4.0**-type.fraction)
 
     return min(_candidates(True, bits, float(abs(weights).max())), key=error)
+
+
+def filter_factors(
+    weights: Array, type: NumberType, multiplier_bits: int | None
+) -> tuple[Array, Array]:
+    """For each filter, the multiplier / 2**shift to divide it by, so that it fills `type`."""
+    rows = np.ldexp(weights.reshape(len(weights), -1), type.fraction)
+    filling = (abs(rows).max(axis=1) / type.range.high).clip(2.0**-_MOST_FILTER_SHIFT)
+    bits = multiplier_bits or 1
+    step = 1 / _SCALES_IN_AN_OCTAVE if multiplier_bits else 1
+    best, multipliers, shifts = (
+        np.full(len(rows), inf),
+        np.ones(len(rows)),
+        np.zeros(len(rows), int),
+    )
+    for octaves in np.arange(0, _FINER_SCALES, step):
+        mantissas, exponents = np.frexp(filling * 2.0**-octaves)
+        tried, exponents = np.ceil(np.ldexp(mantissas, bits)), bits - exponents
+        has_carried = tried == 2**bits
+        tried, exponents = tried / (1 + has_carried), exponents - has_carried
+        factors = np.ldexp(tried, -exponents)[:, None]
+        errors = np.square(rows - np.rint(rows / factors).clip(*type.range) * factors).sum(axis=1)
+        wins = errors < best
+        best[wins], multipliers[wins], shifts[wins] = errors[wins], tried[wins], exponents[wins]
+    return multipliers.astype(np.int64), shifts
 
 
 def _candidates(signed: bool, bits: int, largest: float) -> list[NumberType]:

@@ -1,16 +1,19 @@
 """Holding an imported network against the runtime of its source model."""
 
 from collections import Counter
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
 from math import inf, log10
 
 import numpy as np
 
-from refmodel.fixed import Array
+from refmodel.fixed import Array, MapSpec
+from refmodel.importers.drafts import Draft
 from refmodel.importers.samples import Raw
 from refmodel.importers.translation import Translation, source_maps
-from refmodel.network import Network
+from refmodel.network import Maps, Network
+
+_LOST_DB = 3  # the noise has half the power of the signal
 
 
 @dataclass(frozen=True)
@@ -25,6 +28,10 @@ class LayerReport:
     snr_db: float | None = None
     saturated: float | None = None
     """These two are for a float model. The latter is the share of values beyond the type."""
+    signal_lost: bool = False
+    """For a float model: whether noise drowns its values, or how they change between cases."""
+    float_difference: int | None = None
+    """Where the runtime of a quantised model computes it in float: the largest difference."""
 
 
 @dataclass(frozen=True)
@@ -35,35 +42,88 @@ class Comparison:
     top1_agreement: float | None = None
     """For a float classifier: the share of cases in which both name the same class."""
     as_deployed: LayerReport | None = None
-    """For quantised ONNX: the last layer, end to end, against the file in a default session."""
+    """For quantised ONNX: the outputs, end to end, against the file in a default session."""
 
 
-def measure_noise(translation: Translation, network: Network, data: Iterable[Raw]) -> Comparison:
+class _Power:
+    """Sums over the cases of a map's squares, whole and about each element's own mean."""
+
+    def __init__(self) -> None:
+        self.whole, self.cases, self._moved = 0.0, 0, 0.0
+        self._first: Array | None = None
+        self._total: Array = np.zeros(())
+
+    def add(self, maps: Array) -> None:
+        self._first = maps[0].copy() if self._first is None else self._first
+        moved = maps - self._first  # so that a large mean cannot swamp a small change
+        self._total = self._total + moved.sum(axis=0)
+        self._moved += float(np.square(moved).sum())
+        self.whole += float(np.square(maps).sum())
+        self.cases += len(maps)
+
+    @property
+    def varying(self) -> float:
+        return max(self._moved - float(np.square(self._total).sum()) / self.cases, 0)
+
+
+def _decibels(signal: float, noise: float) -> float:
+    if not noise:
+        return inf
+    return 10 * log10(signal / noise) if signal else -inf
+
+
+class _Noise:
+    def __init__(self, spec: MapSpec) -> None:
+        self._spec, self._signal, self._noise, self._beyond = spec, _Power(), _Power(), 0
+
+    def add(self, ours: Array, reals: Array) -> None:
+        type = self._spec.type
+        steps = np.ldexp(reals.astype(np.float64), type.fraction)
+        self._signal.add(steps)
+        self._noise.add(steps - ours)
+        self._beyond += int(
+            ((steps < type.range.low - 0.5) | (steps >= type.range.high + 0.5)).sum()
+        )
+
+    def report(self, name: str) -> LayerReport:
+        signal, noise = self._signal, self._noise
+        compared, snr = signal.cases * self._spec.size, _decibels(signal.whole, noise.whole)
+        # A large bias keeps the SNR high even when nothing of the input gets through.
+        varying = _decibels(signal.varying, noise.varying) if signal.varying else inf
+        return LayerReport(
+            name,
+            str(self._spec.type),
+            compared,
+            snr_db=snr,
+            saturated=self._beyond / compared,
+            signal_lost=bool(signal.whole) and min(snr, varying) < _LOST_DB,
+        )
+
+
+def measure_noise(
+    translation: Translation, network: Network, data: Iterable[Mapping[str, Raw]]
+) -> Comparison:
     """End to end, so that each layer's noise includes that of the layers before it."""
-    fields, (_, *layers) = network.inputs["input"], translation.names.items()
-    sums = {name: np.zeros(3) for _, name in layers}
+    names, last = translation.names, translation.layers[-1]
+    found = {draft: _Noise(network.specs[names[draft]]) for draft in translation.layers}
     cases = agreeing = 0
-    last, last_name = layers[-1]
-    for raw in data:
-        x = raw.fitted(fields.shape, fields.fit or "resize")
-        theirs = source_maps(translation.run, translation.drafts, x)
-        ours = network.forward({"input": raw.stored(fields)})
-        for draft, name in layers:
-            type = network.specs[name].type
-            steps = np.ldexp(theirs[draft].astype(np.float64), type.fraction)
-            beyond = (steps < type.range.low - 0.5) | (steps >= type.range.high + 0.5)
-            sums[name] += np.square(steps).sum(), np.square(steps - ours[name]).sum(), beyond.sum()
-        cases += len(x)
-        agreeing += int((theirs[last].argmax(axis=1) == ours[last_name].argmax(axis=1)).sum())
-    reports = []
-    for name, (signal, noise, saturated) in sums.items():
-        spec = network.specs[name]
-        snr = inf if not noise else 10 * log10(signal / noise) if signal else -inf
-        share = float(saturated / (cases * spec.size))
-        reports.append(LayerReport(name, str(spec.type), cases * spec.size, None, None, snr, share))
+    for raws in data:
+        inputs = {
+            draft: raws[names[draft]].fitted(draft.shape, draft.table.get("fit", "resize"))
+            for draft in translation.inputs
+        }
+        theirs = source_maps(translation.run, translation.drafts, inputs)
+        ours = network.forward(
+            {name: raw.stored(network.inputs[name]) for name, raw in raws.items()}
+        )
+        for draft, noise in found.items():
+            noise.add(ours[names[draft]], theirs[draft])
+        cases += len(theirs[last])
+        agreeing += int((theirs[last].argmax(axis=1) == ours[names[last]].argmax(axis=1)).sum())
+    reports = tuple(noise.report(names[draft]) for draft, noise in found.items())
     is_classifier = last.shape[0] > 1 and last.shape[1:] == (1, 1)
     top1 = agreeing / cases if is_classifier else None
-    return Comparison(translation.runtime, cases, tuple(reports), top1)
+    return Comparison(translation.runtime, cases, reports, top1)
 
 
 class _Differences:
@@ -74,31 +134,51 @@ class _Differences:
         sizes = np.bincount(abs(ours.astype(np.int64) - theirs).ravel())
         self._sizes += Counter(dict(enumerate(sizes.tolist())))
 
-    def report(self, network: Network, name: str) -> LayerReport:
-        type, compared = str(network.specs[name].type), self._sizes.total()
+    @property
+    def largest(self) -> int | None:
+        return max(self._sizes, default=None)
+
+    def report(self, name: str, type: str) -> LayerReport:
+        compared = self._sizes.total()
         if not compared:
             return LayerReport(name, type, 0)
-        return LayerReport(name, type, compared, compared - self._sizes[0], max(self._sizes))
+        return LayerReport(name, type, compared, compared - self._sizes[0], self.largest)
 
 
 def count_differences(
-    translation: Translation, network: Network, inputs: Iterable[Array]
+    translation: Translation, network: Network, batches: Iterable[Maps]
 ) -> Comparison:
     """Each layer gets the runtime's own inputs, so a difference shows only where it arises."""
-    (first, _), *layers = translation.names.items()
-    found, deployed, cases = {name: _Differences() for _, name in layers}, _Differences(), 0
-    last, last_name = layers[-1]
-    for x in inputs:
-        theirs = source_maps(translation.run, translation.drafts, x)
-        for draft, name in layers:
+    names, layers = translation.names, translation.layers
+    found, in_float = ({draft: _Differences() for draft in layers} for _ in range(2))
+    deployed, cases = _Differences(), 0
+
+    def ours(draft: Draft, theirs: Mapping[Draft, Array]) -> Array:
+        return network[names[draft]].run(*(theirs[source] for source in draft.inputs))
+
+    for batch in batches:
+        inputs = {draft: batch[names[draft]] for draft in translation.inputs}
+        theirs = source_maps(translation.run, layers, inputs)
+        for draft in layers:
             if draft not in translation.unchecked:
-                found[name].add(
-                    network[name].run(*map(theirs.__getitem__, draft.inputs)), theirs[draft]
-                )
+                found[draft].add(ours(draft, theirs), theirs[draft])
+        if translation.as_written:
+            theirs = source_maps(translation.as_written, layers, inputs)
+        for draft in translation.in_float:
+            in_float[draft].add(ours(draft, theirs), theirs[draft])
         if translation.as_deployed:
-            outputs = last.from_source(translation.as_deployed(first.to_source(x)))
-            deployed.add(network.forward({"input": x})[last_name], outputs)
-        cases += len(x)
-    reports = tuple(differences.report(network, name) for name, differences in found.items())
-    as_deployed = deployed.report(network, last_name) if translation.as_deployed else None
+            theirs = source_maps(translation.as_deployed, translation.ends, inputs)
+            whole = network.forward(batch)
+            for draft in translation.ends:
+                deployed.add(whole[names[draft]], theirs[draft])
+        cases += len(batch["input"])
+    types = {draft: str(network.specs[names[draft]].type) for draft in layers}
+    reports = tuple(
+        replace(found[d].report(names[d], types[d]), float_difference=in_float[d].largest)
+        for d in layers
+    )
+    as_deployed = None
+    if translation.as_deployed:
+        ends = translation.ends
+        as_deployed = deployed.report(", ".join(names[end] for end in ends), types[ends[-1]])
     return Comparison(translation.runtime, cases, reports, None, as_deployed)

@@ -17,6 +17,8 @@ Table = dict[str, Any]
 CHW, HWC = (0, 1, 2), (1, 2, 0)
 """Layouts: for each axis of a source tensor, the axis of the map that it runs along."""
 
+_NEVER_NEGATIVE = ("sigmoid", "hardsigmoid", "softplus", "abs", "exp", "sqrt")
+
 
 class Unsupported(InputError):
     """Why one node cannot be imported. Reading goes on, so that all are named at once."""
@@ -27,11 +29,23 @@ def require(condition: object, reason: str) -> None:
         raise Unsupported(reason)
 
 
+def with_one_row(dims: Dims, layout: Dims) -> Dims:
+    """A 1-D map is a 2-D one with a single row. Other shapes stay as they are."""
+    at = layout.index(1)
+    return (*dims[:at], 1, *dims[at:]) if len(dims) == 2 else dims
+
+
+def turned(layout: Dims) -> Dims:
+    """With rows and columns swapped."""
+    return tuple((0, 2, 1)[axis] for axis in layout)
+
+
 def map_shape(dims: Dims, layout: Dims) -> Shape:
-    """The map for one case of a source tensor: a vector, a plane, or three axes in `layout`."""
+    """The map for one case of a source tensor: a vector, or two or three axes in `layout`."""
+    dims = with_one_row(dims, layout)
     if len(dims) == 3:
         return dims[layout.index(0)], dims[layout.index(1)], dims[layout.index(2)]
-    return (1, dims[0], dims[1]) if len(dims) == 2 else (prod(dims), 1, 1)
+    return prod(dims), 1, 1
 
 
 def positions(shape: Shape, layout: Dims = CHW) -> Array:
@@ -58,6 +72,10 @@ class Draft:
     low: float = -inf
     high: float = inf
     """What its activation clips to: real values in a float model, stored ones otherwise."""
+    steps: list[Any] = field(default_factory=list)
+    """The source's nodes that it computes."""
+    root: str | None = None
+    """For a lookup whose table the source runtime fills: the tensor that is its index."""
 
     @property
     def clips(self) -> bool:
@@ -69,7 +87,7 @@ class Draft:
         seen, open_ = {self}, [self]
         while open_:
             draft = open_.pop()
-            if draft.low >= 0 or draft.kind == "sigmoid":
+            if draft.low >= 0 or draft.kind in _NEVER_NEGATIVE:
                 continue
             if draft.kind not in ("pool", "pad", "add", "clip", "tanh") or draft.high < 0:
                 return False
@@ -104,7 +122,8 @@ class View:
     """Whether other nodes read these values too, so that nothing may be folded into them."""
 
     def lies_as(self, layout: Dims) -> bool:
-        return np.array_equal(self.index, positions(self.draft.shape, layout))
+        index = self.index.reshape(with_one_row(self.index.shape, layout))
+        return np.array_equal(index, positions(self.draft.shape, layout))
 
     def per_channel(self, constant: Array) -> Array:
         """A constant that is broadcast over the tensor, as one value for each channel."""

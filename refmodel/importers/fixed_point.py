@@ -1,6 +1,6 @@
 """Giving the drafts of a float model their number types, and rounding their weights."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from math import ceil, frexp, log, log2
 
@@ -8,8 +8,9 @@ import numpy as np
 
 from refmodel import limits
 from refmodel.fixed import Array, NumberType
-from refmodel.importers.calibration import Spread, weight_type
+from refmodel.importers.calibration import Spread, filter_factors, weight_type
 from refmodel.importers.drafts import Draft
+from refmodel.importers.options import Options
 from refmodel.layers.tensors import quantise
 
 _BIAS_WIDTHS = (16, 32, limits.STORED_BITS)
@@ -23,46 +24,65 @@ class FixedPoint:
     """Takes the drafts in order, and changes them in place."""
 
     spreads: Mapping[Draft, Spread]
-    weight_bits: int
-    activation_bits: int
-    foldable: Collection[str]
-    """The kinds of per-channel layer that may be folded into the layers that read them."""
+    options: Options
+    names: Mapping[Draft, str]
+    """What the layers will be called, for the widths that are given by name."""
+    function: Callable[[Draft, Array], Array]
+    """What the source makes of these real values in a lookup's place."""
     types: dict[Draft, NumberType] = field(default_factory=dict)
     _affines: dict[Draft, tuple[Array, Array]] = field(default_factory=dict)
     """The real gain and offset of each per-channel layer."""
 
     def convert(self, draft: Draft) -> None:
         type = self.types[draft] = self._output_type(draft)
-        if not _keeps_type(draft) or draft.kind == "pad":
+        if not keeps_type(draft) or draft.kind == "pad":
             draft.table["output"] = {"type": str(type)}
         draft.write_activation(type, 0, [_stored(end, type) for end in (draft.low, draft.high)])
-        if step := _STEPS.get(draft.kind):
+        if draft.root:
+            self._table(draft)
+        elif step := _STEPS.get(draft.kind):
             step(self, draft)
 
     def _output_type(self, draft: Draft) -> NumberType:
-        if _keeps_type(draft):
+        if keeps_type(draft):
             return self.types[draft.inputs[0]]
-        return self.spreads[draft].best_type(not draft.is_never_negative, self.activation_bits)
+        bits = self.options.activation_bits.of(self.names.get(draft, ""))
+        return self.spreads[draft].best_type(not draft.is_never_negative, bits)
 
     def _mac(self, draft: Draft) -> None:
         self._absorb(draft)
         source, reals = draft.inputs[0], draft.arrays["weights"]
-        type = weight_type(reals, self.weight_bits)
+        type = weight_type(reals, self.options.weight_bits.of(self.names.get(draft, "")))
+        factors = self._filter_factors(draft, type)
+        reals = reals / factors.reshape(-1, 1, 1, 1)
         weights = quantise(reals, type.fraction).clip(*type.range).astype(type.dtype)
         draft.arrays["weights"], draft.table["weights"] = weights, {"type": str(type)}
         if "bias" not in draft.arrays:
             return
         # Rounded weights shift each output's mean. The bias makes up for that.
         lost = reals - np.ldexp(weights.astype(np.float64), -type.fraction)
-        bias = draft.arrays["bias"] + _sums(lost, _spread_over(draft, self.spreads[source].mean))
+        drift = _sums(lost, _spread_over(draft, self.spreads[source].mean))
+        bias = draft.arrays["bias"] / factors + drift
         type = _bias_type(bias, self.types[source].fraction + type.fraction)
         draft.arrays["bias"] = quantise(bias, type.fraction).astype(type.dtype)
         draft.table["bias"] = {"type": str(type)}
 
+    def _filter_factors(self, draft: Draft, type: NumberType) -> Array:
+        """What the output stage multiplies each filter's sum by."""
+        if not self.options.per_channel:
+            return np.ones(1)
+        weights = draft.arrays["weights"]
+        multipliers, shifts = filter_factors(weights, type, self.options.multiplier_bits)
+        if self.options.multiplier_bits:
+            draft.table["output"]["multiplier"] = multipliers.tolist()
+        draft.table["output"]["shift"] = shifts.tolist()
+        return np.ldexp(multipliers.astype(np.float64), -shifts)
+
     def _absorb(self, draft: Draft) -> None:
         """Folds a gain and an offset in front of a layer into it, if its borders stay right."""
         front = draft.inputs[0]
-        if front.kind not in self.foldable or front.clips or draft.kind not in ("conv", "fc"):
+        foldable = ("norm",) if self.options.keep_batchnorm else ("norm", "bn")
+        if front.kind not in foldable or front.clips or draft.kind not in ("conv", "fc"):
             return
         gain, offset = self._affines[front]
         if any(draft.table.get("padding", ())) and "pad_mode" not in draft.table and offset.any():
@@ -94,6 +114,20 @@ class FixedPoint:
         self._affines[draft] = draft.arrays["weights"].ravel(), draft.arrays["bias"]
         self._mac(draft)
 
+    def _table(self, draft: Draft) -> None:
+        """Any function of one value. Where it has none, as a root below zero, the entry is 0."""
+        index, output = self.types[draft.inputs[0]], self.types[draft]
+        if index.bits > _WIDEST_INDEX:
+            dropped = index.bits - _WIDEST_INDEX
+            index = NumberType(index.signed, _WIDEST_INDEX, index.fraction - dropped)
+            draft.table["index"] = {"type": str(index)}
+        size, low = 1 << index.bits, index.range.low
+        stored = (np.arange(size) - low) % size + low  # a table is addressed by the bit pattern
+        reals = self.function(draft, np.ldexp(stored.astype(np.float64), -index.fraction))
+        ends = np.ldexp(np.array(output.range, np.float64), -output.fraction)
+        reals = np.nan_to_num(reals.astype(np.float64)).clip(*ends)
+        draft.arrays["table"] = quantise(reals, output.fraction).astype(output.dtype)
+
     def _lookup(self, draft: Draft) -> None:
         """The index reaches as far as the function still moves, in steps that the output shows."""
         source, output = self.types[draft.inputs[0]], self.types[draft]
@@ -117,7 +151,7 @@ _STEPS: dict[str, Callable[[FixedPoint, Draft], None]] = {
 }
 
 
-def _keeps_type(draft: Draft) -> bool:
+def keeps_type(draft: Draft) -> bool:
     """Whether it only moves values."""
     return not draft.clips and (draft.kind == "pad" or draft.table.get("mode") == "max")
 

@@ -1,29 +1,103 @@
 """How a model is to be imported."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
 from fractions import Fraction
+from numbers import Integral
+from os import PathLike
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 
-from refmodel.errors import InputError, unknown_name
+from refmodel.errors import InputError, located, unknown_name
 from refmodel.fixed import Array
 from refmodel.importers.drafts import Dims
 from refmodel.stimulus.meaning import Meaning
 
+Location = str | PathLike[str]
+
+Data = Location | Sequence[Location] | Mapping[str, Location | Sequence[Location]]
+"""Files of sample inputs. "input2=FILE", or a mapping, says which input they are for."""
+
 Numbers = float | Fraction | str | Sequence[float | Fraction | str]
 """One number, or one for each channel. Text may hold fractions and commas: "1/255"."""
 
+Bits = int | str | Sequence[int | str] | Mapping[str, int]
+"""A width for all layers, or for some: "8,conv1=4", or {"*": 8, "conv1": 4}."""
+
 RUNTIMES = ("litert", "tflite-micro")
-_FLOAT_ONLY = ("weight_bits", "activation_bits", "scale", "mean", "std", "keep_batchnorm")
+_USUAL_BITS = 8
+_WIDEST_MULTIPLIER = 31  # so that it fits a signed 32-bit register
+_FLOAT_ONLY = (
+    *("weight_bits", "activation_bits", "per_channel", "multiplier_bits"),
+    *("scale", "mean", "std", "keep_batchnorm"),
+)
+
+
+@dataclass(frozen=True)
+class Widths:
+    usual: int = _USUAL_BITS
+    exceptions: tuple[tuple[str, int], ...] = ()
+    """Patterns of layer names. The last that matches wins."""
+
+    @classmethod
+    def read(cls, option: str, given: Bits) -> Self:
+        if isinstance(given, Mapping):
+            given = [f"{name}={bits}" for name, bits in given.items()]
+        items = [given] if isinstance(given, Integral | int | float | str) else given
+        usual, exceptions = _USUAL_BITS, []
+        for item in (part for each in items for part in str(each).split(",")):
+            pattern, _, bits = (word.strip() for word in item.rpartition("="))
+            if not re.fullmatch("[0-9]{1,2}", bits) or not 2 <= int(bits) <= 32:
+                raise InputError(
+                    f"{option} is {item}; give a width from 2 to 32, as in 8 or conv1=4"
+                )
+            if pattern in ("", "*"):
+                usual = int(bits)
+            else:
+                exceptions.append((pattern.lower(), int(bits)))
+        return cls(usual, tuple(exceptions))
+
+    def of(self, layer: str) -> int:
+        matching = (bits for pattern, bits in self.exceptions[::-1] if fnmatchcase(layer, pattern))
+        return next(matching, self.usual)
+
+    def require_used(self, option: str, layers: Collection[str]) -> None:
+        """`layers` are those that have such a width of their own."""
+        for pattern, _ in self.exceptions:
+            if not any(fnmatchcase(layer, pattern) for layer in layers):
+                with located(option):
+                    raise unknown_name("layer with such a width", pattern, layers)
+
+
+def data_files(given: Data) -> dict[str, list[Path]]:
+    """By the name of the network's input."""
+    if isinstance(given, Mapping):
+        return {name: list(map(Path, _listed(each))) for name, each in given.items()}
+    files: dict[str, list[Path]] = {}
+    for item in _listed(given):
+        name, path = "input", Path(item)
+        named = re.fullmatch(r"(input[0-9]*)=(.+)", str(item))
+        if named and not path.exists():
+            name, path = named[1], Path(named[2])
+        files.setdefault(name, []).append(path)
+    return files
+
+
+def _listed(given: Location | Sequence[Location]) -> Sequence[Location]:
+    return [given] if isinstance(given, str | PathLike) else given
 
 
 @dataclass(frozen=True)
 class Options:
-    calibrate: tuple[Path, ...] = ()
-    weight_bits: int = 8
-    activation_bits: int = 8
+    calibrate: Mapping[str, Sequence[Path]] = field(default_factory=dict)
+    weight_bits: Widths = field(default=Widths())
+    activation_bits: Widths = field(default=Widths())
+    per_channel: bool = False
+    multiplier_bits: int | None = None
     scale: Numbers | None = None
     mean: Numbers | None = None
     std: Numbers | None = None
@@ -34,11 +108,17 @@ class Options:
     input_shape: Dims | None = None
     input_axes: str | None = None
     meaning: Meaning = field(default_factory=Meaning)
+    starts: Sequence[str] = ()
+    ends: Sequence[str] = ()
+    """These two are --from and --to."""
 
     def __post_init__(self) -> None:
-        for name in ("weight_bits", "activation_bits"):
-            if (bits := getattr(self, name)) not in range(2, 33):
-                raise InputError(f"{_flag(name)} is {bits}; give a width from 2 to 32")
+        if self.multiplier_bits not in (None, *range(2, _WIDEST_MULTIPLIER + 1)):
+            raise InputError(
+                f"--multiplier-bits is {self.multiplier_bits}; give 2 to {_WIDEST_MULTIPLIER}"
+            )
+        if self.multiplier_bits and not self.per_channel:
+            raise InputError("--multiplier-bits is for the scale of each filter; add --per-channel")
         if self.runtime not in (None, *RUNTIMES):
             raise unknown_name("runtime", self.runtime, RUNTIMES)
         if self.fit not in (None, "resize", "pad"):

@@ -24,9 +24,10 @@ class Grid:
 
     @classmethod
     def of(cls, dtype: np.dtype[Any], scale: Array, zero_point: Array) -> Self:
-        require(dtype in (np.int8, np.uint8), f"it works on {dtype}, not on 8-bit integers")
+        is_known = dtype in (np.int8, np.uint8, np.int16)
+        require(is_known, f"it works on {dtype}, not on int8, uint8 or int16")
         require(scale.size == zero_point.size == 1, "a feature map needs exactly one scale")
-        grid = cls(byte_type(dtype), checked_scales(scale, 1).item(), int(zero_point.item()))
+        grid = cls(number_type(dtype), checked_scales(scale, 1).item(), int(zero_point.item()))
         low, high = grid.type.range
         require(low <= grid.zero_point <= high, f"its zero point is {grid.zero_point}")
         return grid
@@ -35,6 +36,12 @@ class Grid:
     def table(self) -> Table:
         return {"type": str(self.type), "zero_point": self.zero_point}
 
+    @property
+    def addresses(self) -> Array:
+        """Every stored value, in the order of a lookup's table: that of their bit patterns."""
+        unsigned = NumberType(False, self.type.bits).dtype
+        return np.arange(1 << self.type.bits).astype(unsigned).view(self.type.dtype)
+
     def input_table(self, is_float: bool) -> Table:
         """`is_float`: whether the source model quantises its own input, and so saturates it."""
         has_scale = _INPUT_SCALES[0] <= self.scale <= _INPUT_SCALES[1]
@@ -42,8 +49,8 @@ class Grid:
         return self.table | {"scale": self.scale} | ({"overflow": "saturate"} if is_float else {})
 
 
-def byte_type(dtype: np.dtype[Any]) -> NumberType:
-    return NumberType(dtype.kind == "i", 8)
+def number_type(dtype: np.dtype[Any]) -> NumberType:
+    return NumberType(dtype.kind == "i", dtype.itemsize * 8)
 
 
 def checked_scales(scales: Array, filters: int) -> Array:
@@ -65,27 +72,36 @@ def float_rule(factors: Array, scaling: Scaling) -> Table:
     }
 
 
-def complete_mac(draft: Draft, zero_points: Array, bias: Array | None, output: Table) -> None:
+def complete_mac(
+    draft: Draft, zero_points: Array, bias: Array | None, output: Table, sum_bits: int = 32
+) -> None:
     """For a convolution or a dense layer that has its 8-bit weights already."""
     weights = draft.arrays["weights"]
     require(weights.dtype in (np.int8, np.uint8), f"its weights are {weights.dtype}, not 8-bit")
     require(zero_points.size in (1, len(weights)), "its weights' zero points are not per filter")
     zeros = zero_points.ravel().tolist()
     draft.table["weights"] = {
-        "type": str(byte_type(weights.dtype)),
+        "type": str(number_type(weights.dtype)),
         "zero_point": zeros if len(set(zeros)) > 1 else zeros[0],
     }
     if bias is not None:
-        is_usual = bias.dtype == np.int32 and bias.size == len(weights)
-        require(is_usual, "its bias is not one int32 for each filter")
-        draft.arrays["bias"], draft.table["bias"] = bias.ravel(), {"type": "s32"}
-    draft.table |= {"accumulator": {"bits": 32, "overflow": "wrap"}, "output": output}
+        is_usual = bias.dtype in (np.int32, f"int{sum_bits}") and bias.size == len(weights)
+        require(is_usual, f"its bias is not one int{sum_bits} for each filter")
+        draft.arrays["bias"] = bias.ravel()
+        draft.table["bias"] = {"type": str(number_type(bias.dtype))}
+    draft.table |= {"accumulator": {"bits": sum_bits, "overflow": "wrap"}, "output": output}
+
+
+def type_giver(draft: Draft) -> Draft:
+    """The layer, or the input, whose type and zero point a draft's output has."""
+    while draft.inputs and "type" not in draft.table.get("output", {}):
+        draft = draft.inputs[0]
+    return draft
 
 
 def stored_as(draft: Draft) -> Table:
-    """The type and zero point of a draft's output, which may be those of its input."""
-    while draft.inputs and "type" not in draft.table.get("output", {}):
-        draft = draft.inputs[0]
+    """The type and zero point of a draft's output."""
+    draft = type_giver(draft)
     table = draft.table.get("output", draft.table)
     return {"type": table.get("type", "s8"), "zero_point": table.get("zero_point", 0)}
 
@@ -100,7 +116,9 @@ def is_never_negative(draft: Draft) -> bool:
 
 def write_activations(drafts: Sequence[Draft]) -> None:
     """Completes the output table of each layer."""
-    for draft in drafts[1:]:
+    for draft in drafts:
+        if draft.kind == "input":
+            continue
         stored = stored_as(draft)
         if draft.table["op"] != "pool":
             draft.table.setdefault("output", stored)

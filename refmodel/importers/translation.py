@@ -1,8 +1,8 @@
 """A source model, read: its layers, the runtime to hold them against, and its network file."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
@@ -14,17 +14,24 @@ from refmodel.importers.drafts import Draft, Table
 from refmodel.layers.tensors import Origin
 from refmodel.network import Network
 
-Runner = Callable[[Array], Mapping[str, Array]]
-"""Runs the source model on a batch, and gives tensors by name."""
+MODEL_BYTES = (1 << 31) - 1  # protobuf's and FlatBuffers' own limit
+
+Tensors = Mapping[str, Array]
+"""A batch of the source model's tensors, by name."""
+
+Runner = Callable[[Tensors], Tensors]
+"""Runs the source model on its inputs."""
 
 
 def in_batches_of(size: int, run: Runner) -> Runner:
     """For a model with a fixed batch. The last case is repeated to fill it."""
 
-    def run_all(x: Array) -> Mapping[str, Array]:
-        starts = range(0, len(x), size)
-        parts = [run(x.take(range(at, at + size), axis=0, mode="clip")) for at in starts]
-        return {name: np.concatenate([part[name] for part in parts])[: len(x)] for name in parts[0]}
+    def run_all(inputs: Tensors) -> Tensors:
+        cases, parts = min(map(len, inputs.values())), []
+        for at in range(0, cases, size):
+            taken = range(at, at + size)
+            parts.append(run({name: x.take(taken, 0, mode="clip") for name, x in inputs.items()}))
+        return {name: np.concatenate([part[name] for part in parts])[:cases] for name in parts[0]}
 
     return run_all
 
@@ -38,37 +45,64 @@ def needed(drafts: Sequence[Draft], ends: Sequence[Draft]) -> list[Draft]:
     return [draft for draft in drafts if draft in wanted]
 
 
-def source_maps(run: Runner, drafts: Sequence[Draft], x: Array) -> dict[Draft, Array]:
-    """What the source runtime has for each draft. The first is the input, and `x` is for it."""
-    tensors = run(drafts[0].to_source(x))
-    return {drafts[0]: x} | {d: d.from_source(tensors[d.tensor]) for d in drafts[1:]}
+def source_maps(
+    run: Runner, drafts: Sequence[Draft], inputs: Mapping[Draft, Array]
+) -> dict[Draft, Array]:
+    """The inputs' maps, and what the source runtime makes of them for each of these drafts."""
+    tensors = run({draft.tensor: draft.to_source(x) for draft, x in inputs.items()})
+    return {d: d.from_source(tensors[d.tensor]) for d in drafts if d not in inputs} | dict(inputs)
+
+
+def names_of(drafts: Sequence[Draft]) -> dict[Draft, str]:
+    """Numbered by kind. The first input has no number."""
+    names, counts = {}, Counter[str]()
+    for draft in drafts:
+        counts[draft.kind] += 1
+        name = f"{draft.kind}{counts[draft.kind]}"
+        names[draft] = "input" if name == "input1" else name
+    return names
 
 
 @dataclass(frozen=True, eq=False)
 class Translation:
     drafts: Sequence[Draft]
-    """The input and then the layers, with their types chosen and their arrays as integers."""
+    """The inputs and then the layers, with their types chosen and their arrays as integers."""
+    ports: Mapping[str, Draft]
+    """The source's inputs and then its outputs, as --from and --to would name them."""
     runtime: str
     run: Runner
     notes: Sequence[str]
-    unchecked: Sequence[Draft] = field(default_factory=list)
+    quantised: bool = True
+    unchecked: Collection[Draft] = ()
     """Layers whose arithmetic, on purpose, is not that of the runtime at hand."""
-    as_deployed: Callable[[Array], Array] | None = None
-    """The last layer's tensor from the untouched file, where `run` runs a rewritten one."""
+    in_float: Collection[Draft] = ()
+    """Layers of a quantised model that the source runtime itself computes in float."""
+    as_written: Runner | None = None
+    """Where `run` runs a rewritten model: the source's own nodes, each as it is written."""
+    as_deployed: Runner | None = None
+    """Likewise, the outputs of the source in a default session."""
 
     @cached_property
     def names(self) -> dict[Draft, str]:
-        names, counts = {self.drafts[0]: "input"}, Counter[str]()
-        for draft in self.drafts[1:]:
-            counts[draft.kind] += 1
-            names[draft] = f"{draft.kind}{counts[draft.kind]}"
-        return names
+        return names_of(self.drafts)
+
+    @property
+    def inputs(self) -> list[Draft]:
+        return [draft for draft in self.drafts if draft.kind == "input"]
+
+    @property
+    def layers(self) -> list[Draft]:
+        return [draft for draft in self.drafts if draft.kind != "input"]
+
+    @property
+    def ends(self) -> list[Draft]:
+        return [draft for draft in self.layers if draft in self.ports.values()]
 
     def network(self, name: str, scratch: Path) -> Network:
         """Its tensors pass through files in `scratch`."""
-        layers = [self._table(draft, scratch) for draft in self.drafts[1:]]
-        first = {"shape": self.drafts[0].shape} | self.drafts[0].table
-        network = Network.build({"name": name, "input": first, "layer": layers}, Origin(scratch))
+        inputs = {self.names[d]: {"shape": d.shape} | d.table for d in self.inputs}
+        layers = [self._table(draft, scratch) for draft in self.layers]
+        network = Network.build({"name": name, **inputs, "layer": layers}, Origin(scratch))
         for draft, layer in self.names.items():
             if (shape := network.specs[layer].shape) != draft.shape:
                 raise InputError(

@@ -31,6 +31,7 @@ class Onnx:
     def __init__(self, shape=("n", 3, 8, 8), opset=17, dtype=np.float32):
         self.shape, self.opset, self.dtype = shape, opset, np.dtype(dtype)
         self.nodes, self.constants, self.rng = [], [], np.random.default_rng(1)
+        self.inputs = {"x": shape}
 
     def random(self, *shape):
         return self.rng.normal(0, np.prod(shape[1:]) ** -0.5, shape).astype(np.float32)
@@ -65,7 +66,7 @@ class Onnx:
         graph = helper.make_graph(
             self.nodes,
             "test",
-            [helper.make_tensor_value_info("x", element, self.shape)],
+            [helper.make_tensor_value_info(x, element, dims) for x, dims in self.inputs.items()],
             [onnx.ValueInfoProto(name=name) for name in outputs or self.nodes[-1].output],
             self.constants,
         )
@@ -87,12 +88,24 @@ def in_onnxruntime(path, x, optimise=False):
 class Tflite:
     """Tensors go by number. Each operator's method returns its output."""
 
-    def __init__(self, shape, scale=0.05, zero=-7, type="INT8"):
+    def __init__(self, shape, scale=0.05, zero=-7, type="INT8", bias_type=None):
+        """Grids are given as for int8, and are moved to uint8 or int16 with the maps' `type`."""
         self.tensors, self.operators, self.codes, self.buffers = [], [], [], [schema.BufferT()]
-        self.rng = np.random.default_rng(2)
-        self.tensor(shape, scale, zero, type)
+        self.rng, self.type = np.random.default_rng(2), "INT8" if type == "FLOAT32" else type
+        self.bias_type = bias_type or ("INT64" if type == "INT16" else "INT32")
+        self.inputs = [self.tensor(shape, *self.moved((scale, zero)), type)]
 
-    def tensor(self, shape, scale=None, zero=0, type="INT8", data=None, axis=0):
+    def moved(self, grid):
+        scale, zero = grid
+        if self.type == "INT16":
+            return scale / 256, 0
+        return scale, zero + 128 * (self.type == "UINT8")
+
+    def like(self, x, grid):
+        return self.tensor(self.tensors[x].shape, *self.moved(grid))
+
+    def tensor(self, shape, scale=None, zero=0, type=None, data=None, axis=0):
+        type = type or self.type
         made = schema.TensorT(shape=list(shape), type=getattr(schema.TensorType, type))
         if scale is not None:
             scales = np.float32(scale).ravel()
@@ -129,9 +142,15 @@ class Tflite:
             scales = self.rng.uniform(0.5, 1.5, filters) / 60 / np.sqrt(np.prod(shape) / filters)
         values = self.rng.integers(-127, 128, shape) * (bias is None)
         bias = self.rng.integers(-3000, 3000, filters) if bias is None else bias
+        if self.type == "UINT8":
+            scales = np.ravel(scales)[0]
+            weights = self.tensor(shape, scales, 127, data=values + 127)
+        else:
+            weights = self.tensor(shape, scales, 0, "INT8", values, axis)
+        if not self.bias_type.startswith("INT"):
+            return [x, weights, -1]
         steps = self.grid(x)[0] * np.float32(scales)
-        weights = self.tensor(shape, scales, data=values, axis=axis)
-        return [x, weights, self.tensor([filters], steps, 0, "INT32", bias, bias_axis)]
+        return [x, weights, self.tensor([filters], steps, 0, self.bias_type, bias, bias_axis)]
 
     def _window(self, x, channels, grid, kernel, stride, padding, dilation=(1, 1)):
         spans = (np.array(kernel) - 1) * dilation + 1 if padding == "VALID" else 1
@@ -144,7 +163,7 @@ class Tflite:
              activation="NONE", depthwise=False, groups=1, grid=(0.06, 5), **operands):  # fmt: skip
         """With `bias` given, the weights are zero, so that the sums are the bias."""
         channels = self.tensors[x].shape[3]
-        y, options = self._window(x, filters, grid, kernel, stride, padding, dilation)
+        y, options = self._window(x, filters, self.moved(grid), kernel, stride, padding, dilation)
         options |= {"dilationHFactor": dilation[0], "dilationWFactor": dilation[1]}
         options |= _fused(activation)
         if depthwise:
@@ -156,7 +175,7 @@ class Tflite:
 
     def dense(self, x, units, activation="NONE", grid=(0.07, -3), **operands):
         inputs = self._operands(x, (units, int(np.prod(self.tensors[x].shape))), 0, **operands)
-        y = self.tensor([1, units], *grid)
+        y = self.tensor([1, units], *self.moved(grid))
         return self.op("FULLY_CONNECTED", inputs, y, "FullyConnected", **_fused(activation))
 
     def pool(self, mode, x, kernel, stride, padding="VALID", activation="NONE"):
@@ -166,12 +185,11 @@ class Tflite:
         return self.op(f"{mode}_POOL_2D", [x], y, "Pool2D", **options)
 
     def add(self, a, b, activation="NONE", grid=(0.09, 11)):
-        y = self.tensor(self.tensors[a].shape, *grid)
-        return self.op("ADD", [a, b], y, "Add", **_fused(activation))
+        return self.op("ADD", [a, b], self.like(a, grid), "Add", **_fused(activation))
 
     def mean(self, x, grid, keep=False, axes=(1, 2)):
         shape = [1 if n in axes else size for n, size in enumerate(self.tensors[x].shape)]
-        y = self.tensor(shape if keep else [1, int(np.prod(shape))], *grid)
+        y = self.tensor(shape if keep else [1, int(np.prod(shape))], *self.moved(grid))
         return self.op("MEAN", [x, self.integers(axes)], y, "Reducer", keepDims=keep)
 
     def pad(self, x, rows, columns, channels=(0, 0)):
@@ -182,8 +200,9 @@ class Tflite:
     def reshape(self, x, *shape):
         return self.op("RESHAPE", [x, self.integers(shape)], self.tensor(shape, *self.grid(x)))
 
-    def save(self, folder):
-        graph = schema.SubGraphT(self.tensors, [0], self.operators[-1].outputs, self.operators)
+    def save(self, folder, *outputs):
+        outputs = list(outputs) or self.operators[-1].outputs
+        graph = schema.SubGraphT(self.tensors, self.inputs, outputs, self.operators)
         builder = flatbuffers.Builder()
         model = schema.ModelT(3, self.codes, [graph], buffers=self.buffers)
         builder.Finish(model.Pack(builder), b"TFL3")
@@ -219,3 +238,17 @@ def in_litert(path, x):
         y.transpose(0, 3, 1, 2) if y.ndim == 4 else y.reshape(len(y), -1, 1, 1) for y in outputs
     ]
     return [(names[codes[op.opcodeIndex]], y) for op, y in zip(operators, maps, strict=True)]
+
+
+def in_micro(path, x):
+    """The output of a model in TFLite Micro, with maps as `in_litert` has them."""
+    from tflite_micro.python.tflite_micro.runtime import Interpreter
+
+    runtime, found = Interpreter.from_file(str(path), arena_size=1 << 22), []
+    for case in x:
+        shape = runtime.get_input_details(0)["shape"]
+        runtime.set_input(np.ascontiguousarray(case.transpose(1, 2, 0).reshape(shape)), 0)
+        runtime.invoke()
+        found.append(runtime.get_output(0).copy())
+    y = np.concatenate(found)
+    return y.transpose(0, 3, 1, 2) if y.ndim == 4 else y.reshape(len(y), -1, 1, 1)

@@ -91,7 +91,7 @@ def test_foreign_files(tmp_path, content):
 def test_a_stride_of_zero(tmp_path):
     m = Onnx(("n", 1, 4, 4))
     m.conv("x", 1, 1, strides=[0, 1])
-    with pytest.raises(InputError, match="'conv_0': its strides cannot be 0"):
+    with pytest.raises(InputError, match=r"'conv_0'\): its strides cannot be 0"):
         attempt(m.save(tmp_path), tmp_path)
 
 

@@ -119,6 +119,24 @@ MODELS = {
         lambda m: m.dense(m.Flatten(m.Div(m.Sub(m.random(3, 1, 1), "x"), 0.25)), 4, 192),
         "fc1",
     ),
+    "SiLU": (17, lambda m: m.Mul(y := m.conv("x", 4, 3), m.Sigmoid(y)), "conv1 lookup1"),
+    "leaky ReLU": (17, lambda m: m.LeakyRelu(m.conv("x", 4, 3), alpha=0.1), "conv1 leakyrelu1"),
+    "one slope": (17, lambda m: m.PRelu("x", np.float32([[[0.2]]])), "prelu1"),
+    "hard-swish, spelt out": (
+        17,
+        lambda m: m.Div(m.Mul(y := m.conv("x", 4, 3), m.Clip(m.Add(y, 3.0), 0.0, 6.0)), 6.0),
+        "conv1 lookup1",
+    ),
+    "GELU by erf": (
+        17,
+        lambda m: m.Mul(m.Mul("x", m.Add(m.Erf(m.Div("x", 2**0.5)), 1.0)), 0.5),
+        "lookup1",
+    ),
+    "a function read twice": (
+        17,
+        lambda m: m.Add(y := m.HardSigmoid("x"), m.conv(m.Sqrt(y), 3, 3, 1)),
+        "hardsigmoid1 sqrt1 conv1 add1",
+    ),
     "alpha and beta": (
         17,
         lambda m: m.Gemm(m.Flatten("x"), m.random(192, 4), m.random(1, 4), alpha=0.5, beta=3.0),
@@ -217,6 +235,78 @@ def test_every_width(tmp_path, bits):
     assert snr(outputs(result, REALS), in_onnxruntime(path, REALS)) > min(6 * bits - 22, 75)
 
 
+@pytest.mark.parametrize("bits", [4, 8, 20])
+def test_a_table_holds_the_rounded_function(tmp_path, bits):
+    m = Onnx()
+    m.HardSwish("x")
+    network = imported(m.save(tmp_path), bits=bits).network
+    first, last = network.specs["input"].type, network.specs["hardswish1"].type
+    stored = np.linspace(*first.range, 192).astype(int) >> max(bits - 16, 0) << max(bits - 16, 0)
+    x = stored * 2.0**-first.fraction
+    expected = (x * np.clip(x + 3, 0, 6) / 6 * 2.0**last.fraction).clip(*last.range)
+    ours = refmodel.run(network, stored.reshape(1, 3, 8, 8))["hardswish1"].ravel()
+    assert abs(ours - expected).max() < 0.6  # half a step, and float32's own error
+
+
+@pytest.mark.parametrize("channels_last", [False, True])
+def test_1d_maps(tmp_path, channels_last):
+    m = Onnx(("n", 64, 3) if channels_last else ("n", 3, 64))
+    x = m.Transpose("x", perm=[0, 2, 1]) if channels_last else "x"
+    y = m.Conv(m.Pad(x, np.array([0, 0, 2, 0, 0, 0])), m.random(4, 3, 5), pads=[0, 1], strides=[2])
+    y = m.MaxPool(m.Relu(m.batch_norm(y, 4)), kernel_shape=[3], strides=[2], ceil_mode=1)
+    y = m.Conv(m.Unsqueeze(y, np.array([3])), m.random(5, 4, 3, 1), pads=[1, 0, 0, 0])
+    m.ReduceMean(m.Squeeze(y, np.array([3])), axes=[-1])
+    maps = REALS.reshape(-1, 3, 1, 64)
+    x = maps[:, :, 0].transpose(0, 2, 1) if channels_last else maps[:, :, 0]
+    result = imported(path := m.save(tmp_path), x)
+    shapes = [spec.shape for spec in result.network.specs.values()]
+    assert shapes == [(3, 1, 64), (4, 1, 32), (4, 1, 16), (5, 1, 15), (5, 1, 1)]
+    assert snr(outputs(result, maps), in_onnxruntime(path, x)) > 65
+
+
+def uneven_filters():
+    """The second convolution gives back to each filter what the first has taken."""
+    m, sizes = Onnx(), np.float32([1, 0.13, 0.011, 0.0007]).reshape(-1, 1, 1, 1)
+    y = m.Conv("x", m.random(4, 3, 3, 3) * sizes, m.random(4) * sizes.ravel())
+    m.Conv(y, 1 / sizes, group=4)
+    return m
+
+
+def test_a_scale_for_each_filter(tmp_path):
+    path, found = uneven_filters().save(tmp_path), []
+    for options in ({}, {"per_channel": True}, {"per_channel": True, "multiplier_bits": 12}):
+        result = imported(path, bits=24, weight_bits=6, **options)
+        found.append(snr(outputs(result, REALS), in_onnxruntime(path, REALS)))
+    assert (found[0] < 6, found[1] > 25, found[2] > found[1] + 1) == (True, True, True), found
+    fields = result.network["conv1"].fields.output
+    assert all(2**11 <= multiplier < 2**12 for multiplier in fields.multiplier)
+
+
+def test_widths_for_single_layers(tmp_path):
+    """The first batch norm is folded away, so `bn1` is the second."""
+    m = Onnx()
+    y = m.conv(m.batch_norm(m.Relu(m.conv("x", 4, 3)), 4), 4, 4)
+    m.dense(m.Flatten(m.Relu(m.batch_norm(m.Relu(y), 4))), 5, 64)
+    np.save(tmp_path / "x.npy", REALS)
+    words = ("import", m.save(tmp_path), "--calibrate", tmp_path / "x.npy", "--out", tmp_path / "o")
+    widths = ("--weight-bits", "conv*=4,conv2=5", "--weight-bits", 7)
+    assert command(*words, *widths, "--activation-bits", "input=10,bn1=12").exit_code == 0
+    network = refmodel.load(tmp_path / "o")
+    assert [layer.weights.type.bits for layer in network.layers] == [4, 5, 7, 7]
+    assert [spec.type.bits for spec in network.specs.values()] == [10, 8, 8, 12, 8]
+
+
+def test_a_signal_lost_under_a_large_bias(tmp_path):
+    m = Onnx()
+    m.conv(m.Conv(m.conv("x", 4, 3), m.random(4, 4, 1, 1) / 500, np.float32([9] * 4)), 4, 4, 1)
+    result = imported(path := m.save(tmp_path), bits=8)
+    assert result.layers[1].snr_db > 40
+    assert [layer.signal_lost for layer in result.layers] == [False, True, True]
+    words = ("import", path, "--calibrate", tmp_path / "x.npy", "--out", tmp_path / "out")
+    assert "warning: the signal is lost in conv2" in command(*words).stderr
+    assert not imported(path, bits=24).warnings
+
+
 def test_dead_layers_and_huge_biases(tmp_path):
     m = Onnx()
     dead = m.Relu(m.Conv("x", np.zeros((2, 3, 3, 3), np.float32), np.float32([-1, 0])))
@@ -245,23 +335,23 @@ def test_integer_data_keeps_its_type(tmp_path, dtype, type):
 
 def test_all_unsupported_nodes_are_named(tmp_path):
     m = Onnx()
-    y = m.MaxPool(m.LeakyRelu(m.conv("x", 4, 3)), kernel_shape=[2, 2], dilations=[2, 2])
-    y = m.Pad(m.Softmax(m.Mul(y, y)), np.array([0, 0, 1, 1] * 2), mode="reflect")
+    y = m.MaxPool(m.Hardmax(m.conv("x", 4, 3)), kernel_shape=[2, 2], dilations=[2, 2])
+    y = m.Pad(m.Softmax(m.Mul(y, m.conv(y, 4, 4, 1))), np.array([0, 0, 1, 1] * 2), mode="reflect")
     y = m.conv(m.Add(y, m.random(6)), 4, 4, 1)
     y = m.conv(m.Reshape(y, np.array([-1, 4, 9, 4])), 2, 4)
-    m.LeakyRelu(m.Reshape(y, m.Shape(y)))
+    m.Hardmax(m.Reshape(y, m.Shape(y)))
     with pytest.raises(InputError) as error:
         imported(m.save(tmp_path))
     assert [node.name for node in m.nodes if f"'{node.name}'" in str(error.value)] == [
-        *("leakyrelu_1", "maxpool_2", "mul_3", "softmax_4", "pad_5", "add_6", "conv_9"),
-        "leakyrelu_12",
+        *("hardmax_1", "maxpool_2", "mul_4", "softmax_5", "pad_6", "add_7", "conv_10"),
+        "hardmax_13",
     ]
 
 
 def test_operators_that_onnxruntime_lacks_are_named_too(tmp_path):
     m = Onnx()
-    m.Elu(m.Quant(m.conv("x", 2, 3), domain="vendor"))
-    with pytest.raises(InputError, match="Quant 'quant_1', Elu 'elu_2'"):
+    m.Hardmax(m.Quant(m.conv("x", 2, 3), domain="vendor"))
+    with pytest.raises(InputError, match=r"Quant \('quant_1'.*\n.*'hardmax_2'.*\n.*: --to conv_0$"):
         imported(m.save(tmp_path))
 
 
@@ -291,6 +381,9 @@ def test_the_command(tmp_path):
         ({"scale": "1/0"}, "write a number"),
         ({"mean": [1, 2]}, "2 values; give one, or 3"),
         ({"weight_bits": 33}, "from 2 to 32"),
+        ({"weight_bits": "conv1=x"}, "from 2 to 32"),
+        ({"weight_bits": {"conv2": 4}}, "--weight-bits: unknown layer .* 'conv2'"),
+        ({"multiplier_bits": 8}, "add --per-channel"),
         ({"runtime": "litert"}, "drop --runtime"),
         ({"x": REALS * np.inf}, "NaN or infinity"),
         ({"x": REALS[:, :2]}, r"not \[cases, 3, 8, 8\]"),

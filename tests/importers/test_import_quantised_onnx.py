@@ -35,12 +35,13 @@ def with_unsigned_constants(source, target):
     return target
 
 
-def assert_same_as_float_session(result, path, x):
+def assert_same_as_float_session(result, path, x, shape=None):
     """For a model from floats to floats, whose last node is a DequantizeLinear."""
     first, last = result.network.inputs["input"], result.network.layers[-1].output
     graph = onnx.load(path).graph
     scale = next(t for t in graph.initializer if t.name == graph.node[-1].input[1])
     reals = ((x.astype(int) - first.zero_point) * first.scale).astype(np.float32)
+    reals = reals.reshape(-1, *shape[1:]) if shape else reals
     unsigned = with_unsigned_constants(path, result.folder / "unsigned.onnx")
     theirs = in_onnxruntime(unsigned, reals, optimise=True) / onnx.numpy_helper.to_array(scale)
     ours = last_layer(result, x) - last.zero_point
@@ -212,12 +213,12 @@ def test_a_session_that_stays_in_float_is_reported(tmp_path):
 
 def test_all_unsupported_nodes_are_named(tmp_path):
     m = Onnx((1, 3, 6, 6))
-    y = fake_quantise(m, m.HardSwish(fake_quantise(m, "x", 0.1)), 0.1)
+    y = fake_quantise(m, m.Hardmax(fake_quantise(m, "x", 0.1)), 0.1)
     y = fake_quantise(m, m.conv(y, 3, 3), 0.1)
-    fake_quantise(m, m.Sigmoid(y), 0.1)
+    fake_quantise(m, m.LRN(y, size=3), 0.1)
     with pytest.raises(InputError) as error:
         import_model(m.save(tmp_path), tmp_path / "out")
-    for part in ("3 nodes", "hardswish_2", "sigmoid_8", "'conv_5': its weights"):
+    for part in ("3 nodes", "hardmax_2", "lrn_8", "'conv_5'): its weights"):
         assert part in str(error.value)
 
 
@@ -263,3 +264,85 @@ def test_every_mix_of_signs(tmp_path, op, types):
     x, shape = (x, (5, 4, 2, 2)) if op == "Conv" else (m.Flatten(x), (36, 5))
     exact_grid(m, getattr(m, op)(x, exact_weights(m, shape, types[1])), types[2])
     assert_same_as_float_operators(m.save(tmp_path), tmp_path / "out")
+
+
+def on_its_own(op, *constants, **attributes):
+    return lambda m, x, rounded: getattr(m, op)(x, *constants, **attributes)
+
+
+def spelt_out_hard_swish(m, x, rounded):
+    return m.Div(m.Mul(x, m.Clip(m.Add(x, 3.0), 0.0, 6.0)), 6.0)
+
+
+FUNCTIONS = {
+    "sigmoid": ("sigmoid1", on_its_own("Sigmoid")),
+    "tanh": ("tanh1", on_its_own("Tanh")),
+    "hard-swish": ("hardswish1", on_its_own("HardSwish")),
+    "leaky ReLU": ("leakyrelu1", on_its_own("LeakyRelu", alpha=0.15)),
+    "PReLU with one slope": ("prelu1", on_its_own("PRelu", np.float32([0.3]))),
+    "clip between steps": ("clip1", on_its_own("Clip", -1.01, 2.02)),
+    "SiLU, rounded inside": (
+        "lookup1",
+        lambda m, x, rounded: m.Mul(x, rounded(m.Sigmoid(x), 0.005)),
+    ),
+    "SiLU in float": ("lookup1", lambda m, x, rounded: m.Mul(m.Sigmoid(x), x)),
+    "hard-swish, spelt out": ("lookup1", spelt_out_hard_swish),
+    "a rounded number": ("lookup1", lambda m, x, rounded: m.Add(x, rounded(1.3, 0.02))),
+    "before a pool": ("elu1 pool1", lambda m, x, _: m.MaxPool(m.Elu(x), kernel_shape=[1, 2])),
+}
+
+
+@pytest.mark.parametrize("dtype", [U8, S8])
+@pytest.mark.parametrize(("layers", "build"), FUNCTIONS.values(), ids=FUNCTIONS)
+def test_functions_of_one_value(tmp_path, layers, build, dtype):
+    m, zero = Onnx((1, 4, 8, 8), dtype=dtype), dtype(50 if dtype is U8 else -78)
+
+    def rounded(x, scale):
+        return m.DequantizeLinear(m.QuantizeLinear(x, scale, zero), scale, zero)
+
+    m.QuantizeLinear(build(m, m.DequantizeLinear("x", 0.037, zero), rounded), 0.013, zero)
+    result = import_model(path := m.save(tmp_path), tmp_path / "out", cases=4)
+    assert [layer.name for layer in result.layers] == layers.split()
+    x = np.arange(256).astype(dtype).reshape(m.shape)
+    np.testing.assert_array_equal(last_layer(result, x), in_onnxruntime(path, x, optimise=True))
+
+
+@pytest.mark.parametrize("form", ["QDQ", "QOperator"])
+def test_1d_maps_and_functions_from_quantize_static(tmp_path, form):
+    m = Onnx((1, 3, 30))
+    y = m.LeakyRelu(
+        m.Conv("x", m.random(6, 3, 5), m.random(6), pads=[1, 2], strides=[2]), alpha=0.2
+    )
+    y = m.Conv(m.MaxPool(y, kernel_shape=[2]), m.random(6, 3, 2), group=2, dilations=[3])
+    y = m.AveragePool(m.Mul(y, m.Sigmoid(y)), kernel_shape=[3], pads=[1, 0])
+    m.dense(m.Flatten(m.GlobalAveragePool(y)), 20, 6)
+    path = quantised(m, tmp_path, form, "QUInt8", True)
+    result = import_model(path, tmp_path / "out", cases=4)
+    shapes = [spec.shape for spec in result.network.specs.values()]
+    assert shapes[:4] == [(3, 1, 30), (6, 1, 15), (6, 1, 15), (6, 1, 14)]
+    assert_same_as_float_session(result, path, extremes_and_noise((3, 1, 30), 200, U8), m.shape)
+
+
+@pytest.mark.parametrize("types", [(S8, U8, U8), (U8, S8, S8), (S8, S8, U8)])
+def test_sums_of_mixed_signs(tmp_path, types):
+    m = Onnx((1, 4, 4, 4))
+    x = exact_grid(m, "x", types[0])
+    y = exact_grid(m, m.Conv(x, exact_weights(m, (4, 4, 1, 1), S8)), types[1])
+    exact_grid(m, m.GlobalMaxPool(exact_grid(m, m.Add(x, y), types[2])), types[2])
+    assert_same_as_float_operators(m.save(tmp_path), tmp_path / "out")
+
+
+def test_the_largest_difference_from_a_node_in_float(tmp_path):
+    """onnxruntime fuses the convolution, and has no integer kernel for the mean."""
+    m = Onnx((1, 64, 5, 2), dtype=U8)
+    x = m.DequantizeLinear("x", 0.06, U8(128))
+    y = m.Conv(x, m.DequantizeLinear(np.ones((64, 1, 1, 1), U8), 1.0, U8(0)), group=64)
+    y = m.DequantizeLinear(m.QuantizeLinear(y, 0.06, U8(128)), 0.06, U8(128))
+    m.QuantizeLinear(m.ReduceMean(y, axes=[2, 3]), 0.012, U8(128))
+    np.save(tmp_path / "x.npy", x := extremes_and_noise((64, 5, 2), 32, U8))
+    result = import_model(path := m.save(tmp_path), tmp_path / "out", calibrate=tmp_path / "x.npy")
+    assert abs(last_layer(result, x) - in_onnxruntime(path, x, optimise=True)).max() == 1
+    assert [layer.float_difference for layer in result.layers] == [None, 1]
+    printed = command("import", path, "--out", tmp_path / "out").stdout
+    assert "computes 1 layer in float" in printed
+    assert "differs by at most 1, in pool1" in printed

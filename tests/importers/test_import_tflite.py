@@ -1,23 +1,43 @@
 """TFLite models against LiteRT's reference kernels, run on the file as it is."""
 
 import json
-from fractions import Fraction
-from math import floor, frexp
 
 import numpy as np
 import pytest
-from import_helpers import Tflite, command, extremes_and_noise, in_litert
+from conftest import unavailable
+from import_helpers import Tflite, command, extremes_and_noise, in_litert, in_micro
 
 import refmodel
 from refmodel import InputError
-from refmodel.importers import import_model, importing, tflite_rules
+from refmodel.importers import import_model, importing
+from refmodel.importers.tflite import reader, rules, runtimes
+
+KINDS = {
+    "int8": ("litert", "INT8", None),
+    "uint8": ("litert", "UINT8", None),
+    "16x8": ("litert", "INT16", None),
+    "16x8, int32 bias": ("litert", "INT16", "INT32"),
+    "16x8, no bias": ("litert", "INT16", "none"),
+    "micro": ("tflite-micro", "INT8", None),
+    "micro, 16x8": ("tflite-micro", "INT16", None),
+    "micro, 16x8, int32 bias": ("tflite-micro", "INT16", "INT32"),
+    "micro, 16x8, no bias": ("tflite-micro", "INT16", "none"),
+}
 
 
-def run_both(path, out, cases=40):
-    result = import_model(path, out, cases=8)
+@pytest.fixture(autouse=True)
+def micro_is_installed(request):
+    if "micro" in request.node.name and not runtimes.has_micro():
+        unavailable("tflite-micro is not installed")
+
+
+def run_both(path, out, cases=40, runtime="litert"):
+    result = import_model(path, out, cases=4, runtime=runtime)
     assert result.exact
-    x = extremes_and_noise(result.network.specs["input"].shape, cases)
-    return refmodel.run(result.network, x), in_litert(path, x)
+    first = result.network.specs["input"]
+    x = extremes_and_noise(first.shape, cases, first.type.dtype)
+    theirs = in_litert(path, x) if runtime == "litert" else [("", in_micro(path, x))]
+    return refmodel.run(result.network, x), theirs
 
 
 @pytest.mark.parametrize(
@@ -51,7 +71,7 @@ MODELS = {
     "average, ReLU6": (lambda m: m.pool("AVERAGE", 0, (2, 2), (2, 2), "SAME", "RELU6"), "pool1"),
     "max, ReLU6": (lambda m: m.pool("MAX", 0, (2, 3), (2, 2), "SAME", "RELU6"), "pool1"),
     "mean": (lambda m: m.mean(0, (0.011, 20)), "pool1"),
-    "mean on one scale": (lambda m: m.mean(0, m.grid(0), keep=True), "pool1"),
+    "mean on one scale": (lambda m: m.mean(0, (0.05, -7), keep=True), "pool1"),
     "add": (lambda m: m.add(0, m.conv(0, 4), "RELU6"), "conv1 add1"),
     "pad, conv": (lambda m: m.conv(m.pad(0, (0, 1), (2, 1)), 4, stride=(2, 2)), "conv1"),
     "pad, signed max": (
@@ -69,14 +89,38 @@ MODELS = {
         "pad1 pool1",
     ),
     "pad read twice": (residual, "conv1 pad1 conv2 pool1 add1"),
+    "ReLU6 by itself": (
+        lambda m: m.op("RELU6", [y := m.conv(0, 4)], m.tensor((1, 9, 10, 4), *m.grid(y))),
+        "conv1",
+    ),
+    "another scale": (
+        lambda m: m.conv(m.op("QUANTIZE", [m.conv(0, 4)], m.like(0, (0.04, 3))), 4),
+        "conv1 rescale1 conv2",
+    ),
 }
 
 
-@pytest.mark.parametrize(("build", "layers"), MODELS.values(), ids=MODELS)
-def test_small_models(tmp_path, build, layers):
-    m = Tflite((1, 9, 10, 4))
+MACS = ("stride 2, SAME", "one scale", "dilated depthwise", "flatten", "dense on a map")
+IN_MICRO = (*MACS, "average", "mean", "mean on one scale", "pad read twice", "another scale")
+
+
+def suits(model, kind):
+    runtime, _, bias = KINDS[kind]
+    if bias and runtime == "litert":  # it needs a bias in a convolution, and int64 if depthwise
+        return model == "dense on a map" or (bias == "INT32" and model == "flatten")
+    return (
+        model in MACS and "depthwise" not in model
+        if bias
+        else runtime == "litert" or model in IN_MICRO
+    )
+
+
+@pytest.mark.parametrize(("model", "kind"), [(m, k) for m in MODELS for k in KINDS if suits(m, k)])
+def test_small_models(tmp_path, model, kind):
+    (build, layers), (runtime, type, bias_type) = MODELS[model], KINDS[kind]
+    m = Tflite((1, 9, 10, 4), type=type, bias_type=bias_type)
     build(m)
-    ours, theirs = run_both(m.save(tmp_path), tmp_path / "out")
+    ours, theirs = run_both(m.save(tmp_path), tmp_path / "out", runtime=runtime)
     assert list(ours) == layers.split()
     assert len(np.unique(theirs[-1][1])) > 8
     np.testing.assert_array_equal(ours[layers.split()[-1]], theirs[-1][1])
@@ -89,9 +133,9 @@ def test_a_flat_input_takes_the_shape_of_its_first_map(tmp_path):
     np.testing.assert_array_equal(ours["conv1"], theirs[-1][1])
 
 
-def knife_edges(layer, per_channel):
+def knife_edges(layer, per_channel, type="INT8", bias_type=None):
     """Sums so near to ties that the last bit of a float32 factor decides how they round."""
-    m, scale = Tflite((1, 1, 1, 1), scale=0.0371), 1.234567e-6
+    m, scale = Tflite((1, 1, 1, 1), 0.0371, 0, type, bias_type), 1.234567e-6
     ties = (np.arange(-120, 120, 7) + 0.5) / (0.0371 * scale / 0.06)
     bias = (ties[:, None] + np.arange(-12, 13)).ravel().astype(np.int64)
     keys = {
@@ -100,39 +144,127 @@ def knife_edges(layer, per_channel):
         "grid": (0.06, 0),
     }
     getattr(m, layer)(0, len(bias), **keys)
-    return m, bias
+    return m
 
 
 @pytest.mark.parametrize("per_channel", [False, True])
 @pytest.mark.parametrize("layer", ["conv", "dense"])
-def test_sums_next_to_ties(tmp_path, layer, per_channel):
-    ours, theirs = run_both(knife_edges(layer, per_channel)[0].save(tmp_path), tmp_path / "out", 2)
+@pytest.mark.parametrize("kind", [kind for kind in KINDS if "no bias" not in kind])
+def test_sums_next_to_ties(tmp_path, layer, per_channel, kind):
+    runtime, *types = KINDS[kind]
+    path = knife_edges(layer, per_channel, *types).save(tmp_path)
+    ours, theirs = run_both(path, tmp_path / "out", 2, runtime)
     np.testing.assert_array_equal(*ours.values(), theirs[-1][1])
 
 
-def test_micro_rounds_dense_layers_twice_and_says_they_are_unchecked(tmp_path):
-    m, bias = knife_edges("dense", per_channel=False)
-    path = m.save(tmp_path)
-    done = command("import", path, "--runtime", "tflite-micro", "--out", tmp_path / "out")
-    assert done.exit_code == 0
-    assert "NOT checked: fc1" in done.stdout
-    assert "equal" not in done.stdout
-
-    product = float(np.float32(0.0371) * np.float32(1.234567e-6))
-    mantissa, exponent = frexp(product / float(np.float32(0.06)))
-    highs = [(int(n) * round(mantissa * 2**31) + 2**30) >> 31 for n in bias]
-    expected = [np.sign(h) * floor(Fraction(abs(h), 2**-exponent) + Fraction(1, 2)) for h in highs]
-    x = np.zeros((1, 1, 1, 1), np.int8)
-    assert refmodel.run(refmodel.load(tmp_path / "out"), x)["fc1"].ravel().tolist() == expected
-    assert in_litert(path, x)[-1][1].ravel().tolist() != expected
+def test_micro_is_what_the_layers_are_compared_with(tmp_path, monkeypatch):
+    words = ("import", knife_edges("dense", False).save(tmp_path), "--runtime", "tflite-micro")
+    done = command(*words, "--out", tmp_path / "right")
+    assert (done.exit_code, "Compared with TFLite Micro" in done.stdout) == (0, True)
+    monkeypatch.setattr(reader, "MICRO", rules.LITERT._replace())
+    assert command(*words, "--out", tmp_path / "wrong").exit_code == 1
 
 
-def test_micro_still_compares_the_other_layers(tmp_path):
+def test_what_micro_lacks_is_an_error(tmp_path):
+    m = Tflite((1, 4, 4, 2), type="UINT8")
+    m.conv(0, 3)
+    with pytest.raises(InputError, match=r"TFLite Micro cannot run it \(.+\); drop --runtime"):
+        import_model(m.save(tmp_path), tmp_path / "out", runtime="tflite-micro")
+
+
+def test_without_its_package_a_runtime_s_own_layers_are_unchecked(tmp_path, monkeypatch):
+    monkeypatch.setattr(runtimes, "has_micro", lambda: False)
     m = Tflite((1, 4, 4, 2))
     m.dense(m.conv(0, 3), 5)
     result = import_model(m.save(tmp_path), tmp_path / "out", runtime="tflite-micro")
     assert [(r.compared, r.differing) for r in result.layers] == [(32 * 48, 0), (0, None)]
     assert not result.exact
+
+
+@pytest.mark.parametrize("kind", ["16x8", "micro, 16x8"])
+@pytest.mark.parametrize("scales", [(1, 1 / 8, 1), (1 / 4, 1, 1), (1, 0.3, 1)])
+def test_int16_sums_on_powers_of_two(tmp_path, kind, scales):
+    m = Tflite((1, 9, 10, 4), scales[0], type="INT16")
+    m.add(0, m.conv(0, 4, grid=(scales[1], 0), scales=1e-4), grid=(scales[2], 0))
+    ours, theirs = run_both(m.save(tmp_path), tmp_path / "out", runtime=KINDS[kind][0])
+    np.testing.assert_array_equal(ours["add1"], theirs[-1][1])
+
+
+def number(m, value, scale):
+    return m.tensor([], scale, data=value)
+
+
+def sigmoid(m):
+    y = m.tensor(m.tensors[0].shape, 2.0**-15) if m.type == "INT16" else m.like(0, (1 / 256, -128))
+    return m.op("LOGISTIC", [0], y)
+
+
+def in_float(m):
+    x, y = (m.tensor(m.tensors[0].shape, type="FLOAT32") for _ in range(2))
+    m.op("QUANTIZE", [m.op("SIN", [m.op("DEQUANTIZE", [sigmoid(m)], x)], y)], m.like(0, (0.01, 3)))
+
+
+FUNCTIONS = {
+    "logistic1": sigmoid,
+    "tanh1": lambda m: m.op("TANH", [0], m.like(0, (1 / 128, 0))),
+    "hardswish1": lambda m: m.op("HARD_SWISH", [0], m.like(0, (0.03, -100))),
+    "leakyrelu1": lambda m: m.op("LEAKY_RELU", [0], m.like(0, (0.04, -9)), "LeakyRelu", alpha=0.1),
+    "relu1": lambda m: m.op("RELU", [0], m.like(0, (0.03, -128))),
+    "lookup1": lambda m: m.op("MUL", [0, sigmoid(m)], m.like(0, (0.03, -99)), "Mul"),
+    "lookup1 ": lambda m: m.op("SUB", [number(m, 77, 0.002), 0], m.like(0, (0.06, 2)), "Sub"),
+    "logistic1 sin1": in_float,
+}
+LACKING = {("hardswish1", "16x8")}
+
+
+@pytest.mark.parametrize("kind", ["int8", "uint8", "16x8", "micro"])
+@pytest.mark.parametrize("layers", FUNCTIONS)
+def test_functions_of_one_value(tmp_path, layers, kind):
+    runtime, type, _ = KINDS[kind]
+    m = Tflite((1, 7, 5, 3), type=type)
+    FUNCTIONS[layers](m)
+    if (layers, kind) in LACKING:
+        with pytest.raises(InputError, match=r"1 HARD_SWISH .*: LiteRT cannot run it"):
+            run_both(m.save(tmp_path), tmp_path / "out")
+        return
+    ours, theirs = run_both(m.save(tmp_path), tmp_path / "out", runtime=runtime)
+    assert list(ours) == layers.split()
+    assert len(np.unique(theirs[-1][1])) > 50
+    np.testing.assert_array_equal(ours[layers.split()[-1]], theirs[-1][1])
+
+
+def test_a_function_in_float_is_reported(tmp_path):
+    in_float(m := Tflite((1, 6)))
+    result = import_model(m.save(tmp_path), tmp_path / "out", cases=4)
+    assert [layer.float_difference for layer in result.layers] == [None, 0]
+
+
+def test_keras_conv1d_and_its_pool_lie_along_different_axes(tmp_path):
+    m = Tflite((1, 20, 3))
+    y = m.conv(m.reshape(0, 1, 1, 20, 3), 4, (1, 5), padding="VALID")
+    y = m.pool("MAX", m.reshape(m.reshape(y, 1, 16, 4), 1, 16, 1, 4), (3, 1), (2, 1), "SAME")
+    y = m.conv(y, 5, (3, 1), (1, 1), dilation=(2, 1))
+    m.mean(m.reshape(y, 1, 8, 5), (0.03, 0), axes=(1,))
+    ours, theirs = run_both(m.save(tmp_path), tmp_path / "out")
+    assert [y.shape[1:] for y in ours.values()] == [(4, 1, 16), (4, 1, 8), (5, 1, 8), (5, 1, 1)]
+    np.testing.assert_array_equal(ours["pool2"], theirs[-1][1])
+
+
+@pytest.mark.parametrize("runtime", ["litert", "tflite-micro"])
+@pytest.mark.parametrize("name", ["add0", "add4", "conv0", "conv4", "leaky_relu2", "pad2"])
+def test_the_seanet_operators_equal_their_golden_files(data, tmp_path, name, runtime):
+    folder = data / "zoo" / "seanet"
+
+    def read(part, shape):
+        values = np.array((folder / f"{name}_{part}_int16.csv").read_text().split(","), int)
+        return values.reshape(1, *shape[1:], shape[0]).transpose(0, 3, 1, 2)
+
+    result = import_model(folder / f"{name}.tflite", tmp_path, cases=4, runtime=runtime)
+    network = result.network
+    x = {key: read(f"input{n}", network.specs[key].shape) for n, key in enumerate(network.inputs)}
+    (y,) = refmodel.run(network, x).values()
+    assert result.exact
+    np.testing.assert_array_equal(y, read("golden", y.shape[1:]))
 
 
 def test_conversions_and_softmax_are_left_off(tmp_path):
@@ -177,21 +309,27 @@ def test_a_stray_axis_on_a_bias(tmp_path):
 
 def test_all_unsupported_operators_are_named(tmp_path):
     m = Tflite((1, 6, 6, 2))
-    y = m.op("HARD_SWISH", [m.conv(0, 2)], m.tensor((1, 6, 6, 2), 0.1))
+    y = m.op("L2_NORMALIZATION", [m.conv(0, 2)], m.tensor((1, 6, 6, 2), 0.1))
     y = m.pad(m.conv(y, 2, activation="TANH"), (0, 0), (0, 0), (1, 1))
     m.mean(y, (0.1, 0), axes=(3,))
     with pytest.raises(InputError) as error:
         import_model(m.save(tmp_path), tmp_path / "out")
-    for part in ("4 nodes", "HARD_SWISH (operator 1)", "fused TANH", "the channels", "MEAN"):
+    for part in (
+        "4 nodes",
+        "1 L2_NORMALIZATION (operator 1)",
+        "fused TANH",
+        "the channels",
+        "MEAN",
+    ):
         assert part in str(error.value)
     assert not (tmp_path / "out").exists()
 
 
 def test_a_difference_is_reported_where_it_arises(tmp_path, monkeypatch):
-    def rounding_down(*scales):
-        return tflite_rules.convolution(*scales) | {"rounding": "floor"}
+    def rounding_down(mac):
+        return rules.in_fixed_point(mac) | {"rounding": "floor"}
 
-    monkeypatch.setitem(tflite_rules.DENSE, "litert", rounding_down)
+    monkeypatch.setattr(reader, "LITERT", rules.LITERT._replace(dense=rounding_down))
     m = Tflite((1, 4, 4, 2))
     m.conv(m.reshape(m.dense(0, 20), 1, 1, 1, 20), 3, (1, 1))
     done = command("import", m.save(tmp_path), "--out", tmp_path / "out", "--json")

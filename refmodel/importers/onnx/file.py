@@ -9,19 +9,13 @@ from onnx import ModelProto, TensorProto
 
 from refmodel import limits
 from refmodel.errors import InputError
-from refmodel.importers.builder import refusal
+from refmodel.importers.onnx.node import Node
+from refmodel.importers.refusal import Refusal
+from refmodel.importers.translation import MODEL_BYTES
 
-MODEL_BYTES = (1 << 31) - 1  # protobuf's and FlatBuffers' own limit
 _OLDEST_OPSET = 7  # that onnxruntime runs
-_NEWEST_IR = 10  # later versions add only number types, and older runtimes refuse them unread
 _WIDEST_WINDOW = 1 << 14
 _LEAST = {"strides": 1, "dilations": 1, "kernel_shape": 1, "group": 1, "pads": -_WIDEST_WINDOW}
-
-
-def label(node: onnx.NodeProto) -> str:
-    """A node as messages name it."""
-    name = node.name or next(iter(node.output), "")
-    return f"{node.op_type if node.op_type.isprintable() else repr(node.op_type)} {name!r}"
 
 
 def read_onnx(path: Path) -> ModelProto:
@@ -52,7 +46,6 @@ def read_onnx(path: Path) -> ModelProto:
     for tensor in _tensors(model):
         if tensor.data_location == TensorProto.EXTERNAL:
             _embed(tensor, path.parent)
-    model.ir_version = min(model.ir_version, _NEWEST_IR)
     return model
 
 
@@ -67,16 +60,16 @@ def _names(model: ModelProto) -> Iterator[object]:
 
 def _require_sane_windows(model: ModelProto) -> None:
     """A stride of 0 would crash onnxruntime, and with it this process."""
-    reasons = [
-        (label(node), f"its {attribute.name} cannot be {value}")
-        for node in model.graph.node
-        for attribute in node.attribute
+    reasons = {
+        node: f"its {attribute.name} cannot be {value}"
+        for node in map(Node.of, model.graph.node)
+        for attribute in node.proto.attribute
         if attribute.name in _LEAST
         for value in ([attribute.i] if attribute.type == attribute.INT else attribute.ints)
         if not _LEAST[attribute.name] <= value <= _WIDEST_WINDOW
-    ]
+    }
     if reasons:
-        raise refusal(dict(reasons).items())
+        raise Refusal(reasons)
 
 
 def _tensors(model: ModelProto) -> Iterator[TensorProto]:

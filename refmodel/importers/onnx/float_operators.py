@@ -1,4 +1,4 @@
-"""The operators of a float ONNX model, as drafts with real weights."""
+"""The operators of a float ONNX model, as drafts with real weights: one handler for each."""
 
 from collections.abc import Callable
 from functools import partial
@@ -6,11 +6,13 @@ from functools import partial
 import numpy as np
 
 from refmodel.fixed import Array
-from refmodel.importers import onnx_nodes
 from refmodel.importers.builder import Builder, depthwise
-from refmodel.importers.drafts import Draft, require
-from refmodel.importers.onnx_graph import Graph, Node
-from refmodel.importers.onnx_nodes import Handler
+from refmodel.importers.drafts import Draft, Unsupported, require
+from refmodel.importers.onnx import functions, settings
+from refmodel.importers.onnx.graph import Graph
+from refmodel.importers.onnx.node import RESHAPES, Node
+
+Handler = Callable[[Builder, Graph, Node], object]
 
 Affine = tuple[Array, Array]
 """A gain and an offset for each channel."""
@@ -42,15 +44,14 @@ def _reals(values: Array) -> Array:
 
 
 def _conv(builder: Builder, graph: Graph, node: Node) -> None:
-    weights = _reals(graph.constant(node, 1))
-    window = onnx_nodes.window(graph, node, weights.shape[2:])
+    weights, window = settings.convolution(graph, node, _reals(graph.constant(node, 1)))
     draft = builder.conv(node.inputs[0], node.output, weights, window)
     if node.input(2):
         draft.arrays["bias"] = _reals(graph.constant(node, 2))
 
 
 def _dense(builder: Builder, graph: Graph, node: Node) -> None:
-    weights = _reals(_reals(onnx_nodes.dense_weights(graph, node, 1)) * node.get("alpha", 1))
+    weights = _reals(_reals(settings.by_unit(node, graph.constant(node, 1))) * node.get("alpha", 1))
     draft = builder.dense(node.inputs[0], node.output, weights)
     if node.input(2):
         bias = _reals(graph.constant(node, 2)) * node.get("beta", 1)
@@ -88,12 +89,13 @@ _WITH_CONSTANT: dict[tuple[str, int], Callable[[Array], Affine]] = {
 def _arithmetic(builder: Builder, graph: Graph, node: Node) -> None:
     constants = [n for n, name in enumerate(node.inputs) if name in graph.constants]
     if not constants:
-        require(node.op == "Add", "two feature maps can only be added")
-        _sum(builder, graph, node)
+        (_sum if node.op == "Add" else _function)(builder, graph, node)
         return
     at = constants[0]
-    require((node.op, at) in _WITH_CONSTANT, "it divides by a feature map")
     x = node.inputs[1 - at]
+    if (node.op, at) not in _WITH_CONSTANT or _extends_table(builder, graph, node):
+        _function(builder, graph, node)
+        return
     constant = builder.view(x).per_channel(_reals(graph.constant(node, at)))
     require(node.op != "Div" or constant.all(), "it divides by zero")
     _affine(builder, "norm", x, node.output, _WITH_CONSTANT[node.op, at](constant))
@@ -111,24 +113,76 @@ def _lookup(builder: Builder, graph: Graph, node: Node) -> None:
     builder.elementwise(function, {"op": "lookup", "function": function}, node.inputs, node.output)
 
 
+def _extends_table(builder: Builder, graph: Graph, node: Node) -> bool:
+    """Whether a node can join the table that only it reads."""
+    x, *others = graph.flow.maps_of(node)
+    view = builder.view(x)
+    is_table = view.draft.root is not None and view.draft.tensor == x
+    return is_table and not others and not view.is_shared and functions.is_pointwise(graph, node)
+
+
+def _function(builder: Builder, graph: Graph, node: Node) -> None:
+    """Layers that were made of its parts are dropped later, if nothing else reads them."""
+    require(graph.dtypes[node.output].kind == "f", f"it works on {graph.dtypes[node.output]}")
+    root, steps = functions.root_of(graph, node, builder.holds)
+    if _extends_table(builder, graph, node):
+        table = builder.view(root).draft
+        root, steps = str(table.root), [*table.steps, *steps]
+    builder.function(root, steps, node.output)
+
+
+def _clip(builder: Builder, graph: Graph, node: Node) -> None:
+    if _extends_table(builder, graph, node):
+        _function(builder, graph, node)
+    else:
+        builder.clip(node.inputs[0], node.output, *settings.clip_limits(graph, node), 0)
+
+
 def _max_pool(builder: Builder, graph: Graph, node: Node) -> None:
-    x, table = node.inputs[0], onnx_nodes.pool_table(graph, node, "max")
+    x, table = node.inputs[0], settings.pool_table(graph, node, "max")
     builder.pool(x, node.output, table, takes_zeros=builder.view(x).draft.is_never_negative)
 
 
 def _average_pool(builder: Builder, graph: Graph, node: Node) -> None:
-    x, table = node.inputs[0], onnx_nodes.pool_table(graph, node, "avg")
+    x, table = node.inputs[0], settings.pool_table(graph, node, "avg")
     counts_all = table["count_padding"] or not any(table["padding"])
     draft = builder.pool(x, node.output, table, takes_zeros=counts_all)
     draft.table["count_padding"] = counts_all and any(draft.table["padding"])
 
 
 def _global_pool(builder: Builder, graph: Graph, node: Node, mode: str) -> None:
-    builder.global_pool(node.inputs[0], node.output, mode, onnx_nodes.reduced_axes(graph, node))
+    builder.global_pool(node.inputs[0], node.output, mode, settings.reduced_axes(graph, node))
+
+
+def _pad(builder: Builder, graph: Graph, node: Node) -> None:
+    sides, mode, value = settings.pad_settings(graph, node)
+    builder.pad(node.inputs[0], node.output, sides, settings.pad_mode(sides, mode, value))
+
+
+def _reshape(builder: Builder, graph: Graph, node: Node) -> None:
+    builder.reshape(node.inputs[0], node.output)
+
+
+def _transpose(builder: Builder, graph: Graph, node: Node) -> None:
+    builder.transpose(node.inputs[0], node.output, settings.permutation(graph, node))
+
+
+def _dropout(builder: Builder, graph: Graph, node: Node) -> None:
+    require(not graph.constant(node, 2, False), "it is in training mode; export after eval()")
+    _reshape(builder, graph, node)
+
+
+def _cast(builder: Builder, graph: Graph, node: Node) -> None:
+    before, after = graph.dtypes[node.inputs[0]], graph.dtypes[node.output]
+    if before != after and after.kind != "f":
+        raise Unsupported(f"it turns {before} into {after}")
+    _reshape(builder, graph, node)
 
 
 HANDLERS: dict[str, Handler] = {
-    **onnx_nodes.MOVES,
+    **dict.fromkeys(functions.FUNCTIONS, _function),
+    **dict.fromkeys(RESHAPES, _reshape),
+    **dict.fromkeys(("Cast", "CastLike"), _cast),
     **dict.fromkeys(("Add", "Sub", "Mul", "Div"), _arithmetic),
     **dict.fromkeys(("GlobalAveragePool", "ReduceMean"), partial(_global_pool, mode="avg")),
     **dict.fromkeys(("GlobalMaxPool", "ReduceMax"), partial(_global_pool, mode="max")),
@@ -137,12 +191,14 @@ HANDLERS: dict[str, Handler] = {
     "MatMul": _dense,
     "BatchNormalization": _batch_norm,
     "Sum": _sum,
-    "Relu": onnx_nodes.clip,
-    "Clip": onnx_nodes.clip,
+    "Relu": _clip,
+    "Clip": _clip,
     "Tanh": _lookup,
     "Sigmoid": _lookup,
     "MaxPool": _max_pool,
     "AveragePool": _average_pool,
-    "Pad": onnx_nodes.pad,
+    "Pad": _pad,
+    "Transpose": _transpose,
+    "Dropout": _dropout,
 }
 KEEPING_BATCH_NORM = HANDLERS | {"BatchNormalization": partial(_batch_norm, keep=True)}

@@ -1,8 +1,7 @@
-"""Reading a TFLite file into plain values, and running its layers in LiteRT."""
+"""Reading a TFLite file into plain values, and writing a part of it as a model."""
 
 import copy
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from math import prod
 from pathlib import Path
@@ -10,19 +9,19 @@ from typing import Any
 
 import flatbuffers
 import numpy as np
-from ai_edge_litert import interpreter
 from ai_edge_litert import schema_py_generated as schema
 
 from refmodel import limits
 from refmodel.errors import InputError
 from refmodel.fixed import Array
 from refmodel.importers.drafts import Dims, require
+from refmodel.importers.flow import unknown_tensor
 from refmodel.importers.quantised import Grid
-from refmodel.importers.translation import Runner, in_batches_of
 
 RESHAPES = ("RESHAPE", "SQUEEZE", "EXPAND_DIMS")
 
 _DTYPES = ("FLOAT32", "FLOAT16", "INT8", "UINT8", "INT16", "INT32", "INT64")
+_LONGEST_NAME = 60  # a converter joins the names of all the nodes that it fuses
 
 
 def names_of(enumeration: str) -> dict[int, str]:
@@ -36,6 +35,8 @@ _OPERATORS, _TYPES = names_of("BuiltinOperator"), names_of("TensorType")
 @dataclass(frozen=True, eq=False)
 class Tensor:
     key: str
+    """Its number."""
+    name: str
     dims: Dims
     dtype: np.dtype[Any]
     scales: Array
@@ -62,8 +63,12 @@ class Operator:
     options: Mapping[str, Any]
 
     @property
+    def name(self) -> str:
+        return f"operator {self.number}"
+
+    @property
     def label(self) -> str:
-        return f"{self.op} (operator {self.number})"
+        return f"{self.op} ({self.name})"
 
     @property
     def output(self) -> Tensor:
@@ -73,6 +78,10 @@ class Operator:
     def reads(self) -> list[str]:
         """A reshape's new shape is on its output, so whatever computes that is not needed."""
         return [t.key for t in self.inputs[: 1 if self.op in RESHAPES else None] if t]
+
+    @property
+    def writes(self) -> list[str]:
+        return [tensor.key for tensor in self.outputs]
 
     def input(self, position: int) -> Tensor:
         tensor = self.optional(position)
@@ -86,6 +95,16 @@ class Operator:
     def option(self, name: str) -> Any:
         require(name in self.options, f"its option {name} is missing")
         return self.options[name]
+
+
+@dataclass(frozen=True)
+class Excerpt:
+    """Some operators as a model of their own."""
+
+    content: bytes
+    tensors: Sequence[Tensor]
+    inputs: Sequence[Tensor]
+    outputs: Sequence[Tensor]
 
 
 class TfliteFile:
@@ -102,7 +121,7 @@ class TfliteFile:
             self.operators = [self._operator(n, op, tensors) for n, op in enumerate(self._parsed)]
             self.inputs = [tensors[n] for n in _array(graph.InputsAsNumpy()).tolist()]
             self.outputs = [tensors[n] for n in _array(graph.OutputsAsNumpy()).tolist()]
-            self.tensors = list(tensors.values())
+            self.tensors = {tensor.key: tensor for tensor in tensors.values()}
             self._codes = [
                 schema.OperatorCodeT.InitFromObj(self._model.OperatorCodes(n))
                 for n in range(self._model.OperatorCodesLength())
@@ -127,12 +146,13 @@ class TfliteFile:
             raw = np.frombuffer(self._bytes, "u1", buffer.Size(), buffer.Offset()).tobytes()
         is_dense = raw and name in _DTYPES and table.Sparsity() is None
         data = np.frombuffer(raw, dtype).reshape(dims) if is_dense else None
+        names = str(number), (table.Name() or b"").decode(errors="replace")
         if (found := table.Quantization()) is None:
-            return Tensor(str(number), dims, dtype, _array(0), _array(0), 0, data)
+            return Tensor(*names, dims, dtype, _array(0), _array(0), 0, data)
         scales, zero_points = _array(found.ScaleAsNumpy()), _array(found.ZeroPointAsNumpy())
         # Some converters leave the weights' axis on a bias, which has only one.
         axis = found.QuantizedDimension() if len(dims) > 1 else 0
-        return Tensor(str(number), dims, dtype, scales, zero_points, axis, data)
+        return Tensor(*names, dims, dtype, scales, zero_points, axis, data)
 
     def _operator(self, number: int, parsed: Any, tensors: Mapping[int, Tensor]) -> Operator:
         if not parsed.opcodeIndex < self._model.OperatorCodesLength() or not len(parsed.outputs):
@@ -150,53 +170,53 @@ class TfliteFile:
             vars(parsed.builtinOptions) if parsed.builtinOptions else {},
         )
 
-    def runner(self, operators: Sequence[Operator], first: Tensor, wanted: Sequence[str]) -> Runner:
-        """LiteRT's reference kernels on these operators alone, fed at `first`."""
-        with _in_litert():
-            runtime = interpreter.Interpreter(
-                model_content=self._excerpt(operators, first, wanted),
-                experimental_op_resolver_type=interpreter.OpResolverType.BUILTIN_REF,
-            )
-            runtime.allocate_tensors()
+    def find(self, option: str, name: str) -> Tensor:
+        """By its name or, failing that, its number."""
+        named = [tensor for tensor in self.tensors.values() if tensor.name == name]
+        if len(named) > 1:
+            numbers = " or ".join(tensor.key for tensor in named[:5])
+            raise InputError(f"{option} {name!r} names several tensors; give a number: {numbers}")
+        if not named and name not in self.tensors:
+            raise unknown_tensor(option, name, (op.output.name for op in self.operators))
+        return named[0] if named else self.tensors[name]
 
-        def run(x: Array) -> Mapping[str, Array]:
-            with _in_litert():
-                runtime.set_tensor(int(first.key), np.ascontiguousarray(x, first.dtype))
-                runtime.invoke()
-                return {key: runtime.get_tensor(int(key)) for key in wanted}
+    def shown(self, key: str) -> str:
+        """What `find` takes for this tensor."""
+        name = self.tensors[key].name
+        is_unique = sum(tensor.name == name for tensor in self.tensors.values()) == 1
+        return name if is_unique and name.isprintable() and 0 < len(name) <= _LONGEST_NAME else key
 
-        return in_batches_of(first.dims[0], run)
-
-    def _excerpt(
-        self, operators: Sequence[Operator], first: Tensor, wanted: Sequence[str]
-    ) -> bytes:
-        """LiteRT aborts on some damage, so it gets only the parts that have been looked at."""
+    def excerpt(
+        self, operators: Sequence[Operator], inputs: Sequence[str], outputs: Sequence[str]
+    ) -> Excerpt:
+        """The runtimes abort on some damage, so they get only the parts that were looked at."""
         model = schema.ModelT(version=3, operatorCodes=[], buffers=[schema.BufferT()])
-        used = {first.key, *(key for op in operators for key in (*op.reads, op.output.key))}
+        used = [*inputs, *(key for op in operators for key in (*op.reads, *op.writes))]
+        slots = {key: n for n, key in enumerate(dict.fromkeys(used))}
+        tensors = [self.tensors[key] for key in slots]
         graph = schema.SubGraphT(
-            tensors=[_packed(t, model.buffers) if t.key in used else _UNUSED for t in self.tensors],
-            inputs=[int(first.key)],
-            outputs=[int(key) for key in wanted],
+            tensors=[_packed(tensor, model.buffers) for tensor in tensors],
+            inputs=[slots[key] for key in inputs],
+            outputs=[slots[key] for key in outputs],
             operators=[],
         )
         for op in operators:
             parsed = copy.copy(self._parsed[op.number])
-            code = self._codes[parsed.opcodeIndex]
+            code, operands = self._codes[parsed.opcodeIndex], op.inputs
             if op.op in RESHAPES:
-                reshape = schema.BuiltinOperator.RESHAPE
+                reshape, operands = schema.BuiltinOperator.RESHAPE, operands[:1]
                 code = schema.OperatorCodeT(deprecatedBuiltinCode=reshape, builtinCode=reshape)
-                parsed.inputs = parsed.inputs[:1]
                 parsed.builtinOptionsType = schema.BuiltinOptions.ReshapeOptions
                 parsed.builtinOptions = schema.ReshapeOptionsT(newShape=list(op.output.dims))
+            parsed.inputs = [slots[tensor.key] if tensor else -1 for tensor in operands]
+            parsed.outputs = [slots[key] for key in op.writes]
             parsed.opcodeIndex = len(model.operatorCodes)
             model.operatorCodes.append(code)
             graph.operators.append(parsed)
-        model.subgraphs, builder = [graph], flatbuffers.Builder(len(self._bytes))
+        model.subgraphs, builder = [graph], flatbuffers.Builder()
         builder.Finish(model.Pack(builder), b"TFL3")
-        return bytes(builder.Output())
-
-
-_UNUSED = schema.TensorT(shape=[1])
+        ports = ([self.tensors[key] for key in keys] for keys in (inputs, outputs))
+        return Excerpt(bytes(builder.Output()), tensors, *ports)
 
 
 def _array(found: Any) -> Array:
@@ -228,12 +248,3 @@ def _packed(tensor: Tensor, buffers: list[Any]) -> Any:
         packed.buffer = len(buffers)
         buffers.append(schema.BufferT(data=np.frombuffer(tensor.data.tobytes(), np.uint8)))
     return packed
-
-
-@contextmanager
-def _in_litert() -> Iterator[None]:
-    try:
-        yield
-    except (ValueError, RuntimeError, AttributeError) as error:
-        reason = " ".join(str(error).split())[:400]
-        raise InputError(f"LiteRT cannot run it ({reason}); convert the model again") from None

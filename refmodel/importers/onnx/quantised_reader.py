@@ -1,0 +1,179 @@
+"""Handing the nodes of a QDQ or QOperator model to their handlers."""
+
+from collections.abc import Callable, Mapping, Sequence
+
+from refmodel.fixed import NumberType
+from refmodel.importers import quantised
+from refmodel.importers.builder import Builder, Lost
+from refmodel.importers.drafts import CHW, Draft, Unsupported, require
+from refmodel.importers.onnx import functions, source_runs
+from refmodel.importers.onnx.graph import Graph
+from refmodel.importers.onnx.grids import NO_GRID, grid_at, is_integer_operator, target_grid
+from refmodel.importers.onnx.inputs import input_map
+from refmodel.importers.onnx.node import Node
+from refmodel.importers.onnx.reference import Reference, Stored, scale_and_zero
+from refmodel.importers.quantised import Grid
+from refmodel.importers.translation import Translation, in_batches_of, needed
+
+Handler = Callable[["QuantisedReader", Node], object]
+
+CONSTANT_OPERAND = (
+    "it has a constant operand; onnxruntime.quantization's quant_pre_process turns that into a bias"
+)
+
+
+class QuantisedReader:
+    """What a handler works with.
+
+    A handler takes its maps with `operand`, gives `builder` the layer, and gives `reference` the
+    integer kernel that the layer must equal. It enters that kernel's output in `stored`.
+    """
+
+    def __init__(self, graph: Graph, handlers: Mapping[str, Handler]) -> None:
+        self.graph, self.reference = graph, Reference(graph.opset)
+        self.builder = Builder(graph.flow, graph.dims, CHW)
+        self.stored: dict[str, Stored] = {}
+        """The integers that each tensor of the source has become."""
+        self.floats: dict[str, str] = {}
+        """The reference's name for each float inside a function, which no layer holds."""
+        self._retyped: dict[str, str] = {}
+        bad_inputs = {}
+        for x in graph.flow.inputs:
+            try:
+                self.stored[x] = Stored(self.reference.name(), target_grid(graph, x))
+                table = self.stored[x].grid.input_table(graph.dtypes[x].kind == "f")
+                self.builder.start(x, *input_map(graph, x), table)
+            except Unsupported as error:
+                bad_inputs[x] = (
+                    "its input is not quantised" if str(error) == NO_GRID else str(error)
+                )
+        self._ends = self.builder.walk(
+            lambda node: graph.handler(handlers, node)(self, node), bad_inputs
+        )
+
+    def operand(self, node: Node, position: int = 0) -> Stored:
+        """A map, on the grid that an integer operator states, or else on its own."""
+        x, graph = node.input(position), self.graph
+        require(x not in graph.constants, CONSTANT_OPERAND)
+        if is_integer_operator(node) or node.op == "DequantizeLinear":
+            grid = grid_at(graph, node, position + 1, x)
+            if x not in self.stored and self.builder.is_refused(x):
+                return Stored("", grid)
+            return Stored(self._held(x).name, grid)
+        if x in self.floats and x not in self.stored:
+            self.quantise(graph.flow.producers[x], self.floats[x], target_grid(graph, x))
+        return self._held(x)
+
+    def _held(self, x: str) -> Stored:
+        if x not in self.stored and self.builder.is_refused(x):
+            raise Lost
+        require(x in self.stored, "it reads a side output as a feature map")
+        return self.stored[x]
+
+    def layer_input(
+        self, node: Node, position: int = 0, type: NumberType | None = None
+    ) -> tuple[str, Stored]:
+        """The tensor to give `builder`, and its integers, for a layer that subtracts a zero point.
+
+        With `type`, a map of the other 8-bit type is moved by 128 first, in a layer of its own.
+        """
+        name, x = node.input(position), self.operand(node, position)
+        is_same = self.written_zero_point(node, position) == x.grid.zero_point
+        require(is_same, "it reads its input with another zero point than that was written with")
+        if type is None or type == x.grid.type:
+            return name, x
+        moved = f"{name} as {type}"
+        while moved in self.builder.dims:
+            moved += "'"
+        self.builder.dims[moved], self._retyped[moved] = self.graph.dims[name], name
+        y = self.stored[moved] = self.reference.retyped(x, type)
+        draft = self.builder.elementwise("rescale", {"op": "requantize"}, [name], moved)
+        draft.table["output"] = y.grid.table
+        return moved, y
+
+    def written_zero_point(self, node: Node, position: int = 0) -> int:
+        """Of a map, as the layer before has it. A DequantizeLinear may state another."""
+        x, draft = self.operand(node, position), self.builder.view(node.input(position)).draft
+        if quantised.type_giver(draft).kind == "refused":
+            return x.grid.zero_point
+        return int(quantised.stored_as(draft)["zero_point"])
+
+    def output_grid(self, node: Node, position: int) -> Grid:
+        """An integer operator has it at `position`. A float one gets it from what follows."""
+        if is_integer_operator(node):
+            return grid_at(self.graph, node, position, node.output)
+        return target_grid(self.graph, node.output)
+
+    def as_floats(self, node: Node, position: int) -> str:
+        """A float input of a node, in the reference."""
+        x = node.input(position)
+        if x in self.graph.constants:
+            return self.reference.constant(self.graph.constants[x])
+        if x in self.floats:
+            return self.floats[x]
+        return x and self.reference.node("DequantizeLinear", *self._held(x).operands)
+
+    def quantise(self, node: Node, floats: str, grid: Grid) -> None:
+        """Ends a function: `floats` is what `node` gives, in the reference, before rounding."""
+        y = self.reference.node("QuantizeLinear", floats, *scale_and_zero(grid))
+        self.tabulate(node, Stored(y, grid))
+
+    def tabulate(self, node: Node, y: Stored) -> None:
+        """Makes one lookup of the function that ends with this node, which gives `y`."""
+        root, steps = self.function_root(node)
+        self.builder.function(root, steps, node.output).table["output"] = y.grid.table
+        self.stored[node.output] = y
+
+    def function_root(self, node: Node) -> tuple[str, list[Node]]:
+        def is_held(x: str) -> bool:
+            return x not in self.floats and self.builder.holds(x)
+
+        return functions.root_of(self.graph, node, is_held)
+
+    def translation(self) -> Translation:
+        graph, flow = self.graph, self.graph.flow
+        drafts = needed(self.builder.drafts, self._ends)
+        quantised.write_activations(drafts)
+        layers = [draft for draft in drafts if draft.kind != "input"]
+        for draft in layers:
+            if draft.root:
+                self._fill_table(draft, draft.root)
+        inputs = {x: self.stored[x] for x in flow.inputs}
+        run = self.reference.runner(inputs, {d.tensor: self.stored[d.tensor] for d in layers})
+        ports = {draft.tensor: draft for draft in drafts if draft.kind == "input"}
+        ports |= dict(zip(flow.outputs, self._ends, strict=True))
+        floats = source_runs.nodes_in_float(graph)
+        in_float = [draft for draft in layers if floats.intersection(draft.steps)]
+        grids = {name: x.grid for name, x in self.stored.items()}
+        sources = {d.tensor: self._retyped.get(d.tensor, d.tensor) for d in layers}
+        return Translation(
+            drafts,
+            ports,
+            "onnxruntime's integer kernels",
+            in_batches_of(graph.dims[flow.inputs[0]][0], run),
+            self._notes(layers),
+            in_float=in_float,
+            as_written=source_runs.as_written(graph, grids, sources) if in_float else None,
+            as_deployed=source_runs.as_deployed(
+                graph, grids, {y: self.builder.view(y) for y in flow.outputs}
+            ),
+        )
+
+    def _fill_table(self, draft: Draft, root: str) -> None:
+        x = self.stored[root]
+        run = self.reference.runner({"x": x}, {"y": self.stored[draft.tensor]})
+        draft.arrays["table"] = run({"x": x.grid.addresses})["y"].ravel()
+
+    def _notes(self, layers: Sequence[Draft]) -> list[str]:
+        graph, notes = self.graph, []
+        if any(graph.dtypes[x].kind == "f" for x in graph.flow.inputs):
+            notes.append("Left off the leading QuantizeLinear; the input is its output.")
+        notes += [*graph.notes, *self.builder.notes]
+        if any(graph.dtypes[y].kind == "f" for y in graph.flow.outputs):
+            notes.append("Left off the trailing DequantizeLinear.")
+        nodes = (node for draft in layers if not draft.root for node in draft.steps)
+        if any(source_runs.computes_in_float(graph, node) for node in nodes):
+            notes.append(
+                "Fused the float operators and their QuantizeLinear steps into integer ones."
+            )
+        return notes

@@ -1,0 +1,80 @@
+"""What onnxruntime makes of a quantised model as it is, and not as the import fuses it."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from refmodel.fixed import Array
+from refmodel.importers.drafts import View
+from refmodel.importers.onnx import runtime
+from refmodel.importers.onnx.graph import Graph
+from refmodel.importers.onnx.grids import KEEPS_GRID, is_integer_operator
+from refmodel.importers.onnx.node import CONVERSIONS, Node
+from refmodel.importers.quantised import Grid
+from refmodel.importers.translation import Runner, Tensors
+
+
+def computes_in_float(graph: Graph, node: Node) -> bool:
+    """As it is written. Moving, comparing and converting values is not counted."""
+    return node.op not in (*KEEPS_GRID, *CONVERSIONS) and graph.dtypes[node.output].kind == "f"
+
+
+def nodes_in_float(graph: Graph) -> set[Node]:
+    """Those that a default session on this machine does not fuse into an integer kernel."""
+    nodes = {node.output: node for node in graph.flow.steps if computes_in_float(graph, node)}
+    if not nodes:
+        return set()
+    model = graph.part(graph.flow.outputs)
+    for proto in model.graph.node:
+        proto.name = proto.output[0]  # a fused kernel takes over its node's name
+    fused = {node.proto.name for node in runtime.optimised(model) if is_integer_operator(node)}
+    return {node for output, node in nodes.items() if output not in fused}
+
+
+def as_written(graph: Graph, grids: Mapping[str, Grid], sources: Mapping[str, str]) -> Runner:
+    """With no fusing. For each key of `sources`, it gives that tensor on the key's grid."""
+    run = _on_stored_inputs(graph, grids, graph.runner(sources.values()))
+
+    def stored(inputs: Tensors) -> Tensors:
+        found = run(inputs)
+        tensors = {}
+        for key, name in sources.items():
+            moved = grids[key].zero_point - grids[name].zero_point
+            tensors[key] = _stored(found[name], grids[name]).astype(np.int16) + moved
+        return {key: values.astype(grids[key].type.dtype) for key, values in tensors.items()}
+
+    return stored
+
+
+def as_deployed(graph: Graph, grids: Mapping[str, Grid], views: Mapping[str, View]) -> Runner:
+    """In a default session. `views` are of the outputs, each of which it gives as its layer's."""
+    outputs = [y for y, view in views.items() if view.draft.kind != "input"]
+    run = _on_stored_inputs(graph, grids, graph.runner(outputs, optimise=True))
+
+    def stored(inputs: Tensors) -> Tensors:
+        found, tensors = run(inputs), {}
+        for y in outputs:
+            draft = views[y].draft
+            maps = replace(draft, index=views[y].index).from_source(_stored(found[y], grids[y]))
+            tensors[draft.tensor] = draft.to_source(maps)
+        return tensors
+
+    return stored
+
+
+def _on_stored_inputs(graph: Graph, grids: Mapping[str, Grid], run: Runner) -> Runner:
+    def as_taken(name: str, x: Array) -> Array:
+        if graph.dtypes[name].kind != "f":
+            return x
+        return (x.astype(np.float64) - grids[name].zero_point) * grids[name].scale
+
+    return lambda inputs: run({name: as_taken(name, x) for name, x in inputs.items()})
+
+
+def _stored(values: Array, grid: Grid) -> Array:
+    """As QuantizeLinear would give them."""
+    if values.dtype.kind == "f":
+        with np.errstate(all="ignore"):
+            values = np.nan_to_num(np.rint(values / np.float32(grid.scale))) + grid.zero_point
+    return np.asarray(values.clip(*grid.type.range), grid.type.dtype)
