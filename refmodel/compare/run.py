@@ -164,8 +164,8 @@ def _ancestors(network: Network, name: str) -> set[str]:
 
 def _compared(vectors: VectorSet, layer: str, path: Path, how: Reading, cases: int) -> Comparison:
     ours = vectors.storage(f"{layer}.output").format
-    is_named = how.column and not how.column.removeprefix("-").isdigit()
-    declared = "csv" if is_named else memory.format_of(path)
+    is_numbered = (how.column or "").removeprefix("-").isdigit() and not (how.radix or how.valid)
+    declared = "csv" if how.column and not is_numbered else memory.format_of(path)
     format = how.format or declared or ours
     if not (how.format or declared) and ours not in (*_RADICES, "raw"):
         raise InputError(f"{path}: cannot tell its format; give --format, such as hex or dec")

@@ -149,6 +149,8 @@ def _beyond(link: Link, hdl: str) -> list[str]:
     for name, value in link.constants.items():
         if isinstance(value, Order) and len(digits(value)) > _MOST_TERMS and hdl == "sv":
             found.append(f"orders of more than {_MOST_TERMS} terms")
+        elif isinstance(value, Order) and value.repeats and link.module != "pack":
+            found.append("overlapping tiles in an input or in weights")
         elif isinstance(value, int) and name == "WIDE" and value > _MOST_BITS:
             found.append(f"arithmetic of {value} bits, only up to {_MOST_BITS}")
         elif isinstance(value, int) and not fits_integer(value) and hdl == "vhdl":

@@ -119,3 +119,7 @@ def test_loops_and_flatten_still_refuse_repeats(cli):
     assert "overlaps" in cli(f"show --set {loops}", status=2).stderr
     Path("n.toml").write_text(NET + f'[[layer]]\nname = "f"\nop = "flatten"\norder = "{TILES}"\n')
     assert "overlaps" in cli("show --net n.toml", status=2).stderr
+
+
+def test_the_example_design_names_the_overlap_that_it_cannot_read(cli, golden):
+    assert "overlapping tiles" in cli("testbench set --out tb").output

@@ -35,11 +35,12 @@ def signal_tap(radix="hex", buses=True, others=0):
         signal_tap(),
         signal_tap().replace("\n", "\r\n"),
         signal_tap().replace(", \n", "\n"),
+        signal_tap().replace(", ", ";").replace("\n", ";;\n"),
         signal_tap("signed dec"),
         signal_tap(others=50),
         signal_tap(buses=False),
     ],
-    ids=["plain", "crlf", "no last comma", "signed", "many groups", "bits only"],
+    ids=["plain", "crlf", "no last comma", "spreadsheet", "signed", "many groups", "bits only"],
 )
 @pytest.mark.parametrize("column", ["q", "core:u0|q"])
 def test_signal_tap(tmp_path, content, column):
@@ -47,7 +48,7 @@ def test_signal_tap(tmp_path, content, column):
     assert elements(path, storage, column=column, valid="ok") == VALUES
     assert elements(path, storage, column=column) == np.repeat(VALUES, 2).tolist()
     run = next(read_slots(path, storage, Selection(column=column, valid="ok")))
-    assert content.splitlines()[run.line(1) - 1].startswith("4, 1, ")
+    assert content.splitlines()[run.line(1) - 1].startswith(("4, 1, ", "4;1;"))
 
 
 def test_signal_tap_keeps_unknown_data_and_wants_every_bit(tmp_path):

@@ -8,9 +8,9 @@ from dataclasses import replace
 
 from refmodel.memory.text import Chunk
 
-_DATA = re.compile(rb'(?mi)^"?Data:"?[ \t,;\r]*\n')
-_GROUP = re.compile(rb'(?mi)^"?([^\n=]+?)[ \t]*="?[,;\t].*[,;\t] *"?([a-z][a-z ]*?)[" \t,;\r]*$')
-_NO_SAMPLE = re.compile(rb"(?m)^[-\d.]++(?:[,;\t]X++)++[,;\t]?\r?$")
+_DATA = re.compile(rb'(?mi)^[ "]*+Data:[" \t,;\r]*\n')
+_GAPS = re.compile(r'[\t,;"\r]+')
+_NO_SAMPLE = re.compile(rb'(?m)^[ "]*+[-\d.]++(?:[ \t,;"]++X++)++[ \t,;"\r]*+$')
 _RADICES = ("HEX", "BIN", "OCT", "UNSIGNED", "SIGNED")
 
 
@@ -20,10 +20,12 @@ def preamble(first: Chunk) -> tuple[dict[str, str], Chunk] | None:
     if not found:
         return None
     radices = {}
-    for name, label in _GROUP.findall(first.text, 0, found.start()):
+    for line in first.text[: found.start()].decode(errors="replace").split("\n"):
+        name, _, members = _GAPS.sub(",", line).strip(", ").partition("=")
+        label = members.rpartition(",")[2].strip().upper()
         for radix in _RADICES:
-            if label.decode().upper().startswith(radix):
-                radices[name.decode(errors="replace")] = radix
+            if label.partition(" ")[0].startswith(radix) and "[" not in label:
+                radices[name.strip()] = radix
     return radices, first.part(found.end())
 
 

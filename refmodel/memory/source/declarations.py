@@ -58,6 +58,8 @@ class Declarations:
     def lead(self, at: int) -> str | None:
         """The type before a name in C or Verilog. None unless the name is declared there."""
         before = self._code.text[max(at - _LEAD_LENGTH, 0) : at].rpartition(";")[2]
+        if before.strip() in ("", "assign"):
+            return None
         before = re.sub(r"(?m)^[ \t]*[#`](?:if|el|end|inc|def|prag|time).*", ";", before)
         before = re.sub(r"\[[^\[\]]*\]", lambda found: re.sub("[()]", " ", found[0]), before)
         lead = re.split(r"[;(){}]|\bbegin\s*:\s*\w+", before)[-1].strip()

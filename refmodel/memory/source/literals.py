@@ -13,6 +13,7 @@ from refmodel.memory.source.code import Span, enclosed, split
 _MOST_CASTS = 16
 _MOST_DECIMALS = 4000  # Python converts no more
 _BASES = {"b": 2, "o": 8, "d": 10, "h": 16, "x": 16}
+_PLAIN = re.compile(r"-?(?:0|[1-9][0-9]{0,30}+)(\.[0-9]++)?")
 _REAL = re.compile(r"(\d++\.\d*+(?:e[-+]?\d++)?|\.?\d++e[-+]?\d++|\.\d++)([fl]?)")
 _C_INTEGER = re.compile(r"(?:0([xb]))?([0-9a-f]+?)(?:u?l{0,2}|l{1,2}u)")
 _VERILOG = re.compile(r"(\d{0,5})\s*'(s?)([bodh])\s*([0-9a-f]+)")
@@ -53,6 +54,8 @@ def is_zeros(text: str) -> bool:
 
 def literal(text: str, language: str, kinds: Kinds, depth: int = 0) -> Literal:
     """Raises the problem alone. The caller knows the place."""
+    if plain := _PLAIN.fullmatch(text):  # nearly all are, and every language reads them alike
+        return Literal(float(text) if plain[1] else int(text))
     if depth > _MOST_CASTS:
         raise InputError("is nested too deeply; write a plain number")
 
