@@ -116,6 +116,10 @@ AXIS_FAULTS = {
     "none": ({}, None),
     "keep": ({"tkeep": ("3", '"11"')}, "word 1 of 4: m_axis_tkeep should be 1, but is 3"),
     "last": ({"tlast": ("0", "'0'")}, "word 3 of 4: m_axis_tlast should be 1, but is 0"),
+    "valid waits for ready": (
+        {"tvalid": ("s_axis_tvalid && m_axis_tready", "s_axis_tvalid and m_axis_tready")},
+        "m_axis_tvalid must rise without waiting for ready",
+    ),
     "changes in a stall": (
         {"tdata": ("m_axis_tready ? s_axis_tdata : n", "s_axis_tdata and m_axis_tready")},
         "changed or left before it was taken",
@@ -135,7 +139,7 @@ def test_an_axi_stream_output_is_checked(need, tmp_path, name, fault):
     for signal, (in_sv, in_vhdl) in (WIRE | changes).items():
         sv += f"assign m_axis_{signal} = {in_sv};"
         vhdl += f"m_axis_{signal} <= {in_vhdl};"
-    run = flow.run(tmp_path, design(flow, tmp_path, written, sv, vhdl))
+    run = flow.run(tmp_path, design(flow, tmp_path, written, sv, vhdl), "TIMEOUT=100")
     assert run.failed(reason) if reason else run.passed(), run.text
 
 
