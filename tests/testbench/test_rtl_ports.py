@@ -8,6 +8,7 @@ from rtl_helpers import FLOWS, QUICK_FLOWS, Flow, identity_set, small_conv
 from strategies import build
 
 from refmodel import InputError, gen_vectors, write_testbench
+from refmodel.folder import sha256
 
 
 def design(flow, folder, written, sv, vhdl):
@@ -104,6 +105,26 @@ def test_packets_come_in_the_chosen_order_with_their_marks(need, tmp_path, name)
         expected += packet(weights, [15] * 10)
         expected += packet([9, 9], [15, 15])
     assert beats_seen(Flow(need, name), vectors, tmp_path / "tb", **options) == expected
+
+
+@pytest.mark.parametrize("name", QUICK_FLOWS)
+def test_a_file_with_words_for_each_case_is_streamed_case_by_case(need, tmp_path, name):
+    flow, folder = Flow(need, name), tmp_path / "set"
+    inputs = gen_vectors(scaled_dense(), folder, cases=3).read("input")
+    (folder / "fc.shift.hex").write_text("09\n0a\nfe\n")
+    manifest = json.loads((folder / "manifest.json").read_text())
+    manifest["files"]["fc.shift.hex"] |= {"depth": 3, "sha256": sha256(folder / "fc.shift.hex")}
+    (folder / "manifest.json").write_text(json.dumps(manifest))
+
+    (reason,) = flow.write(folder, tmp_path / "plain").no_example
+    assert "no way to load shift, which the set changes from case to case" in reason
+    expected = []
+    for shift, case in zip([9, 10, 254], inputs, strict=True):
+        expected += packet([shift, shift], [1, 1]) + packet(
+            packed(case.ravel().tolist(), 1), [1] * 5
+        )
+    seen = beats_seen(flow, folder, tmp_path / "tb", stream="shift,input", per_channel=True)
+    assert seen == expected
 
 
 WIRE = {

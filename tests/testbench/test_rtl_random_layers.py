@@ -41,7 +41,7 @@ def test_the_example_computes_a_random_layer(need, name, op):
                 network, folder / "set", input=folder / "x.npy", check=False, **packing
             )
             assume(not flow.write(vectors, folder / "tb").no_example)
-            run = flow.run(folder / "tb", "DRAIN=10")
+            run = flow.run(folder / "tb", "DRAIN=10", "HOLD=10")
             assert run.passed(), f"{run.text}\n{network.document}"
 
     check()
