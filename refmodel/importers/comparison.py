@@ -49,17 +49,22 @@ class _Power:
     """Sums over the cases of a map's squares, whole and about each element's own mean."""
 
     def __init__(self) -> None:
-        self.whole, self.cases, self._moved = 0.0, 0, 0.0
-        self._first: Array | None = None
+        self.cases, self._moved = 0, 0.0
+        self._first: Array = np.zeros(())
         self._total: Array = np.zeros(())
 
     def add(self, maps: Array) -> None:
-        self._first = maps[0].copy() if self._first is None else self._first
+        if not self.cases:
+            self._first = maps[0].copy()
         moved = maps - self._first  # so that a large mean cannot swamp a small change
         self._total = self._total + moved.sum(axis=0)
-        self._moved += float(np.square(moved).sum())
-        self.whole += float(np.square(maps).sum())
+        self._moved += float(np.einsum("i,i", moved.ravel(), moved.ravel()))
         self.cases += len(maps)
+
+    @property
+    def whole(self) -> float:
+        mean = self._first + self._total / self.cases
+        return self.varying + self.cases * float(np.square(mean).sum())
 
     @property
     def varying(self) -> float:

@@ -42,7 +42,26 @@ def tflite_model(folder):
     return m.save(folder)
 
 
-MODELS = (float_model, qdq_model, tflite_model)
+def qdq_functions(folder):
+    def rounded(x):
+        return m.DequantizeLinear(m.QuantizeLinear(x, 0.1, np.uint8(9)), 0.1, np.uint8(9))
+
+    m = Onnx((1, 1, 4, 4))
+    y = rounded(m.LeakyRelu(rounded("x"), alpha=0.1))
+    rounded(m.ReduceMean(rounded(m.Mul(y, rounded(m.Sigmoid(y)))), axes=[2, 3]))
+    return m.save(folder)
+
+
+def tflite_functions(folder):
+    m = Tflite((1, 4, 4, 1), type="UINT8")
+    y = m.op("HARD_SWISH", [m.conv(0, 1, (1, 1))], m.like(0, (0.03, -100)))
+    y = m.op("SUB", [y, m.tensor([], 0.01, data=7)], m.like(0, (0.04, 0)), "Sub")
+    y = m.op("QUANTIZE", [y], m.like(0, (0.05, 3)))
+    m.op("LOGISTIC", [y], m.like(0, (1 / 256, -128)))
+    return m.save(folder)
+
+
+MODELS = (float_model, qdq_model, tflite_model, qdq_functions, tflite_functions)
 
 
 def attempt(path, folder):

@@ -162,6 +162,23 @@ def test_a_tflite_refusal_gives_advice_that_works(tmp_path):
     np.testing.assert_array_equal(ours["conv3"], theirs[3])
 
 
+def test_a_tflite_cut_at_floats_moves_to_their_integers(tmp_path):
+    m = Tflite((1, 6), None, type="FLOAT32")
+    start = m.op("L2_NORMALIZATION", [0], m.tensor((1, 6), type="FLOAT32"), "L2Norm")
+    y = m.dense(m.op("QUANTIZE", [start], m.tensor((1, 6), 0.05, 3)), 4)
+    end = m.op("DEQUANTIZE", [y], m.tensor((1, 4), type="FLOAT32"))
+    m.op("EXP", [end], m.tensor((1, 4), type="FLOAT32"))
+    result = import_model(m.save(tmp_path), tmp_path / "o", from_=str(start), to=str(end), cases=4)
+    assert (result.exact, result.inputs, result.outputs) == (True, {"2": "input"}, {str(y): "fc1"})
+
+
+def test_int64_biases_draw_no_warning(tmp_path, capfd):
+    m = Tflite((1, 4, 4, 1), type="INT16")
+    m.conv(m.conv(m.conv(m.conv(0, 1), 3), 2), 5)
+    assert import_model(m.save(tmp_path), tmp_path / "out", cases=4).exact
+    assert capfd.readouterr().err == ""
+
+
 def test_tflite_cuts_that_leave_two_inputs(tmp_path):
     m = Tflite((1, 6, 6, 2))
     a, b = m.conv(0, 2), m.conv(0, 2, grid=(0.03, -20))

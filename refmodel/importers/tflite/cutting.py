@@ -21,7 +21,8 @@ def chosen_part(file: TfliteFile, options: Options, notes: list[str]) -> Flow[Op
     if not inputs or not ends:
         raise InputError("it has no input or no output, so it is damaged; copy it again")
     flow = Flow(operators, inputs, ends, file.shown).cut(starts, ends)
-    inputs = [key if key in starts else _after_leading(flow, key, notes) for key in flow.inputs]
+    exact = [key for key in starts if not _is_float(file.tensors[key])]
+    inputs = [key if key in exact else _after_leading(flow, key, notes) for key in flow.inputs]
     return Flow(leading_to(flow.steps, ends, inputs), inputs, ends, file.shown)
 
 

@@ -21,6 +21,7 @@ from refmodel.importers.quantised import Grid
 RESHAPES = ("RESHAPE", "SQUEEZE", "EXPAND_DIMS")
 
 _DTYPES = ("FLOAT32", "FLOAT16", "INT8", "UINT8", "INT16", "INT32", "INT64")
+_BUFFER_ALIGNMENT = 16  # bytes, as the schema asks
 _LONGEST_NAME = 60  # a converter joins the names of all the nodes that it fuses
 
 
@@ -235,6 +236,14 @@ def _unpacked(table: Any) -> Any:
     )
 
 
+class _AlignedBuffer(schema.BufferT):  # type: ignore[misc]
+    """LiteRT prints a warning for each int64 bias that lies on a lesser boundary."""
+
+    def Pack(self, builder: Any) -> Any:
+        builder.Prep(_BUFFER_ALIGNMENT, len(self.data))
+        return super().Pack(builder)
+
+
 def _packed(tensor: Tensor, buffers: list[Any]) -> Any:
     type = getattr(schema.TensorType, tensor.dtype.name.upper())
     packed = schema.TensorT(shape=list(tensor.dims), type=type)
@@ -246,5 +255,5 @@ def _packed(tensor: Tensor, buffers: list[Any]) -> Any:
         )
     if tensor.data is not None:
         packed.buffer = len(buffers)
-        buffers.append(schema.BufferT(data=np.frombuffer(tensor.data.tobytes(), np.uint8)))
+        buffers.append(_AlignedBuffer(data=np.frombuffer(tensor.data.tobytes(), np.uint8)))
     return packed
