@@ -12,6 +12,7 @@ from refmodel.errors import CheckError, InputError, RefmodelError
 if TYPE_CHECKING:
     from refmodel.compare import compare_dump as compare_dump
     from refmodel.evaluation import evaluate as evaluate
+    from refmodel.fuzzing import fuzz as fuzz
     from refmodel.importers import import_model as import_model
     from refmodel.network import Network as Network
     from refmodel.network import load as load
@@ -38,6 +39,7 @@ _HOMES = {
     "evaluate": "evaluation",
     "explain": "vectorset.explain",
     "export_onnx": "onnx_check",
+    "fuzz": "fuzzing",
     "gen_vectors": "vectorset.generate",
     "import_model": "importers",
     "load": "network",

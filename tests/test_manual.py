@@ -44,7 +44,7 @@ def run(folder, *command):
 )
 def test_examples(page, tmp_path, need, request):
     """A `toml` block is saved under the name in its first line; `output` is of the block before."""
-    if "make -C" in page.read_text():
+    if re.search("make -C|iverilog", page.read_text()):
         need("make", "iverilog")
     for name, source in STAND_INS.items() if page.stem == "importing" else ():
         (tmp_path / name).symlink_to(request.getfixturevalue("data") / source)

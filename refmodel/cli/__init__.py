@@ -25,12 +25,17 @@ _COMMANDS = (
     "explain",
     "qualify",
     "report",
+    "fuzz",
     "import",
     "evaluate",
 )
 
 
-_RESULTS = {"compare": ("--junit", sealed.JUNIT), "report": ("--out", sealed.REPORT)}
+_RESULTS = {
+    "compare": ("--junit", sealed.JUNIT),
+    "fuzz": ("--junit", sealed.JUNIT),
+    "report": ("--out", sealed.REPORT),
+}
 """By command, the option that names a file which can say "pass", and that file's kind."""
 
 
@@ -40,11 +45,18 @@ def _withdraw_results(args: list[str]) -> None:
     if command not in _RESULTS or "-h" in args or "--help" in args:
         return
     option, kind = _RESULTS[command]
-    paths = [word.partition("=")[2] for word in args if word.startswith(f"{option}=")]
-    paths += [value for word, value in pairwise(args) if word == option]
-    for path in paths:
+    results = [(kind, Path(path)) for path in _values(option, args)]
+    if command == "fuzz":
+        folders = _values("--out", args) or [sealed.FUZZ_FOLDER]
+        results.append((sealed.FUZZ, Path(folders[-1], sealed.FUZZ_SUMMARY)))
+    for kind, path in results:
         with suppress(OSError):  # the command reports this when it comes to write
-            kind.withdraw(Path(path), "--force" in args)
+            kind.withdraw(path, "--force" in args)
+
+
+def _values(option: str, args: list[str]) -> list[str]:
+    joined = [word.partition("=")[2] for word in args if word.startswith(f"{option}=")]
+    return joined + [value for word, value in pairwise(args) if word == option]
 
 
 class _Commands(click.Group):

@@ -27,26 +27,28 @@ if TYPE_CHECKING:
 @options.input_files(required=False)
 @options.force
 @options.as_json
-def command(
-    network: "Network", out: Path | None, no_check: bool, as_json: bool, **rest: Any
-) -> None:
+def command(network: "Network", out: Path | None, as_json: bool, **rest: Any) -> None:
     """Write a vector set, checked against onnxruntime."""
     from refmodel.vectorset.generate import gen_vectors
 
-    is_packed = rest["layout"] or rest["lanes"] or rest["weight_lanes"] or rest["fill"] != "zero"
-    if rest["format"] == "npy" and (is_packed or rest["weight_layout"] != "oihw"):
-        output.warn("npy files have no layout or lanes; maps are [cases, channel, height, width]")
-    reading = options.take_input_options(rest)
     with output.progress_bar("cases") as progress:
-        vectors = gen_vectors(
-            network, out, input_options=reading, check=not no_check, progress=progress, **rest
-        )
+        vectors = gen_vectors(network, out, progress=progress, **arguments(rest))
     if as_json:
         output.print_json({"folder": str(vectors.folder)} | vectors.manifest.written())
     else:
         _print_summary(vectors)
     for warning in vectors.manifest.warnings:
         output.warn(warning)
+
+
+def arguments(rest: dict[str, Any]) -> dict[str, Any]:
+    """From the options to the Python function's arguments. `fuzz` takes both as they are."""
+    is_packed = rest["layout"] or rest["lanes"] or rest["weight_lanes"] or rest["fill"] != "zero"
+    if rest["format"] == "npy" and (is_packed or rest["weight_layout"] != "oihw"):
+        output.warn("npy files have no layout or lanes; maps are [cases, channel, height, width]")
+    rest["input_options"] = options.take_input_options(rest)
+    rest["check"] = not rest.pop("no_check")
+    return rest
 
 
 def _print_summary(vectors: "VectorSet") -> None:

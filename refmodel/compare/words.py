@@ -14,10 +14,10 @@ def verdict(result: Comparison) -> str:
     source = f"Read from {result.dump}"
     if result.is_own_file:
         source += ", the golden file itself: no design was checked"
-    return f"{_outcome(result)} {source}."
+    return f"{outcome(result)} {source}."
 
 
-def _outcome(result: Comparison) -> str:
+def outcome(result: Comparison) -> str:
     cases = f"{result.cases:,} case{'s' * (result.cases > 1)}"
     if result.cases < result.cases_in_set:
         cases = f"only the first {result.cases:,} of {result.cases_in_set:,} cases"

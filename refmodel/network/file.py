@@ -15,6 +15,7 @@ from refmodel.errors import InputError, located
 from refmodel.layers.base import Layer
 from refmodel.layers.tensor_files import FILE_KEYS
 from refmodel.layers.tensors import SOURCES, TENSOR_KEYS, Origin
+from refmodel.network import vary
 from refmodel.network.graph import Document, Network
 from refmodel.network.settings import applied
 
@@ -40,11 +41,10 @@ def load(
             f"{str(net)!r} is neither a network file nor a built-in network ({', '.join(BUILT_IN)})"
         )
     with located(net if net in BUILT_IN else path):
-        document = applied(
-            {"name": path.stem} | _parsed(path),
-            [settings] if isinstance(settings, str) else settings,
-        )
-        return Network.build(_cut(document, until), Origin(path.parent, int(seed), path))
+        settings = [settings] if isinstance(settings, str) else list(settings)
+        whole = applied({"name": path.stem} | _parsed(path), settings)
+        document = vary.narrowed(whole, _cut(whole, until), settings)
+        return Network.build(document, Origin(path.parent, int(seed), path))
 
 
 def _cut(document: Document, until: str | None) -> Document:

@@ -77,8 +77,8 @@ class Network:
         names = [input_name(n) for n in range(len(document))]
         names = names[: next((n for n, key in enumerate(names) if key not in document), None)]
         for key in document:
-            if key not in ("name", "layer", *names):
-                raise unknown_name("key", key, ("name", "input", "layer"))
+            if key not in ("name", "layer", "vary", *names):
+                raise unknown_name("key", key, ("name", "input", "layer", "vary"))
         tables = document.get("layer")
         if not names or not isinstance(tables, list) or not tables:
             raise InputError("a network needs an [input] table and at least one [[layer]]")
