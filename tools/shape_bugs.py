@@ -82,7 +82,7 @@ def hunt(bug: Bug, folder: Path, seed: int = 0) -> dict[str, Any]:
         capture_output=True,
         text=True,
     )
-    if done.returncode > 1:
+    if not done.stdout:
         raise RuntimeError(done.stderr)
     return json.loads(done.stdout)
 

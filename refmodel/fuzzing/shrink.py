@@ -16,6 +16,7 @@ PERIODS = (2, 3, 4, 8, 16)
 """With which failures tend to repeat along a size, besides its tiles."""
 
 _FIRST_VALUES = 6  # of each variable are tried one by one
+_FEW_LAYERS = 100  # if no more are smaller than the result, all are tried; they are tiny
 _MOST_EDGES = 24  # tried of one variable; a range of 32 bits has about a hundred
 _FARTHEST_KNOWN = 4096  # periods are searched for a pass that spares the start of a bisection
 
@@ -37,7 +38,22 @@ class Shrinker:
                 self._step_down(at)
             if self._best == before:
                 self._take(self._joint_moves())
+        self._take(self._all_smaller())
         return self._best
+
+    def _all_smaller(self) -> list[Point]:
+        """Every smaller layer, the smallest first, if they are few."""
+        space, limit = self._space, self._space.weight(self._best)
+        points = [space.simplest]
+        for at in space.free:
+            variable = space.variables[at]
+            start = max(variable.simplest - _FEW_LAYERS, 0)
+            near = range(start, min(variable.simplest + _FEW_LAYERS + 1, variable.count))
+            grown = (moved(point, at, index) for point in points for index in near)
+            points = [point for point in grown if space.weight(point) < limit]
+            if len(points) > _FEW_LAYERS:
+                return []
+        return sorted(points, key=space.rank)
 
     def _unsettled(self) -> list[int]:
         """The variables that could be simpler, the largest first."""
@@ -92,7 +108,10 @@ class Shrinker:
                     yield self._layers.with_outputs_of(self._lower(at, steps), best)
         yield from self._equal_values_lowered()
         for a, b in combinations(unsettled, 2):
-            yield moved(moved(best, a, space.simplest[a]), b, space.simplest[b])
+            both = moved(moved(best, a, space.simplest[a]), b, space.simplest[b])
+            yield both
+            if not {a, b} & self._layers.map_axes.keys():
+                yield self._layers.with_outputs_of(both, best)
             for steps_a, steps_b in ((1, 1), (2, 1), (1, 2)):
                 yield self._lower(b, steps_b, self._lower(a, steps_a))
         sizes = [at for at in space.free if space.variables[at].kind in SIZES]
