@@ -76,7 +76,7 @@ def progress_bar(title: str) -> Iterator[Callable[[int, int], None] | None]:
             bars[0].add_task(title, total=total)
             bars[0].start()
         for bar in bars:
-            bar.update(bar.task_ids[0], completed=done)
+            bar.update(bar.task_ids[0], completed=done, total=total)
 
     try:
         yield advance

@@ -88,6 +88,7 @@ def held(out: Path) -> Iterator[None]:
 
     if out.exists() and not out.is_dir():
         raise InputError(f"{out} is a file; give a folder")
+    is_new = not out.exists()
     out.mkdir(parents=True, exist_ok=True)
     lock = FileLock(out / _LOCK, timeout=0)
     try:
@@ -99,6 +100,9 @@ def held(out: Path) -> Iterator[None]:
     finally:
         (out / _LOCK).unlink(missing_ok=True)
         lock.release()
+        if is_new:
+            with suppress(OSError):  # it is empty only if the run was refused
+                out.rmdir()
 
 
 def clear(out: Path, shard: str | None, sources: list[Path], force: bool) -> None:

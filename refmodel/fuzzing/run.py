@@ -6,6 +6,7 @@ import os
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -37,6 +38,8 @@ Progress = Callable[[int, int], None]
 _MOST_RUNS = 1_000_000
 _MOST_JOBS = 1024
 _MOST_HANGS = 5  # each costs the whole time limit, and one is enough to shrink
+_PASSES_TO_TIME = 3  # fewer tell too little of how long a right run takes
+_PATIENCE, _LEAST_PATIENCE_SECONDS = 20, 10  # times the slowest pass; generous, for a busy machine
 _SMALLEST = "smallest"
 _OUR_NAMES = re.compile(rf"run-\d+|shrink-\d+|{_SMALLEST}")
 
@@ -179,7 +182,8 @@ def _smallest(
     if not failures:
         return None
     start = min(failures, key=lambda each: (each.kind == "hang", layers.space.rank(each.point)))
-    probes = Probes(runner, start, budget, lambda n: progress(len(made) + n, len(made) + budget))
+    prober = _impatient(runner, made) if start.kind == "hang" else runner
+    probes = Probes(prober, start, budget, lambda n: progress(len(made) + n, len(made) + budget))
     point = Shrinker(layers, edges, probes, start.point).shrunk()
     [outcome] = runner.outcomes([Trial(_SMALLEST, point, start.seed)])
     repeats = outcome.failed
@@ -193,6 +197,15 @@ def _smallest(
     if found.causes and outcome.point != start.point and start.kind == "mismatch":
         _weigh_causes(found, runner.diagnosed(start))
     return found
+
+
+def _impatient(runner: Runner, made: list[Outcome]) -> Runner:
+    """With a shorter time limit, since shrinking a hang waits it out many times."""
+    times = [outcome.seconds for outcome in made if outcome.kind == "pass"]
+    if len(times) < _PASSES_TO_TIME:
+        return runner
+    limit = max(_PATIENCE * max(times), _LEAST_PATIENCE_SECONDS)
+    return replace(runner, timeout=min(runner.timeout, limit))
 
 
 def _weigh_causes(smallest: Smallest, drawn: Comparisons | None) -> None:

@@ -88,6 +88,17 @@ def test_a_hang_fails_and_all_of_its_processes_end(tmp_path):
     assert not any(map(is_running, pids))
 
 
+def test_shrinking_a_hang_does_not_wait_out_the_limit_each_time(tmp_path, monkeypatch):
+    monkeypatch.setattr("refmodel.fuzzing.run._LEAST_PATIENCE_SECONDS", 0.5)
+    monkeypatch.setattr("refmodel.fuzzing.run._PATIENCE", 2)
+    command = design("F > 37", f"sleep 1.2; echo $REFMODEL_SET >> {tmp_path}/waited; sleep 60")
+    result = fuzz(tmp_path, "conv1.filters=1..40", command, timeout=2.5, fail_fast=True, jobs=1)
+    assert (result.smallest.settings, result.smallest.repeats) == (["conv1.filters=38"], True)
+    waited = (tmp_path / "waited").read_text()
+    assert "out/smallest" in waited
+    assert "out/shrink" not in waited
+
+
 def test_runs_overlap(tmp_path):
     meet = f'touch {tmp_path}/here.$$; until [ "$(ls {tmp_path}/here.* | wc -l)" -ge 3 ]'
     assert fuzz(

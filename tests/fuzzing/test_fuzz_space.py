@@ -75,6 +75,7 @@ def test_the_values_of_a_text(text, values):
         ("--vary conv1.kernel=1..3 --shard 0/2", "K from 1 to N"),
         ("--vary conv1.kernel=1..3 --timeout nan", "above 0"),
         ("--vary conv1.kernel=1..3 --run=", "--run is empty"),
+        ("--vary conv1.kernel=1..3 --format hax", "Did you mean 'hex'"),
         ("", "nothing varies"),
     ],
 )
