@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from refmodel.network import load as load
     from refmodel.network import run as run
     from refmodel.network.summary import show as show
-    from refmodel.onnx_check import export_onnx as export_onnx
+    from refmodel.export.onnx import export_onnx as export_onnx
     from refmodel.report import write_report as write_report
     from refmodel.stimulus.files import InputOptions as InputOptions
     from refmodel.testbench import write_testbench as write_testbench
@@ -38,7 +38,7 @@ _HOMES = {
     "compare_dump": "compare",
     "evaluate": "evaluation",
     "explain": "vectorset.explain",
-    "export_onnx": "onnx_check",
+    "export_onnx": "export.onnx",
     "fuzz": "fuzzing",
     "gen_vectors": "vectorset.generate",
     "import_model": "importers",

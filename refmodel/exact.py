@@ -9,7 +9,7 @@ from math import floor
 from typing import NamedTuple
 
 from refmodel.errors import CheckError
-from refmodel.fixed import SIGNIFICANT_BITS, Cast, Overflow, Rounding, Scaling
+from refmodel.fixed import SIGNIFICANT_BITS, Cast, NumberType, Overflow, Rounding, RoundingRule, Scaling
 
 
 class Read(NamedTuple):
@@ -47,6 +47,13 @@ def scaled(value: int | Fraction, places: int) -> int | Fraction:
     return value * (1 << places) if places >= 0 else Fraction(value, 1 << -places)
 
 
+def centred(stored: int, type: NumberType, zero_point: int) -> int:
+    """The number of steps that a stored integer stands for."""
+    if type.is_bipolar:
+        return 1 if stored else -1
+    return stored - zero_point
+
+
 def round_to_integer(value: int | Fraction, mode: Rounding) -> int:
     down = floor(value)
     if down == value:
@@ -67,7 +74,7 @@ def round_to_integer(value: int | Fraction, mode: Rounding) -> int:
             return outward
         case Rounding.HALF_EVEN:
             return even
-        case Rounding.TO_ODD:
+        case Rounding.TO_ODD | Rounding.HALF_ODD:
             return odd
 
 
@@ -105,8 +112,14 @@ def handle_overflow(value: int, cast: Cast) -> int:
             raise CheckError(f"{value} overflows {cast.type}")
 
 
-def rounding(value: int | Fraction, fraction: int, mode: Rounding) -> Steps:
-    rounded = round_to_integer(value, mode)
+def rounding(value: int | Fraction, fraction: int, mode: RoundingRule, dropped: int) -> Steps:
+    """To a whole number of steps of 2**-fraction. `value` has `dropped` bits below those."""
+    if isinstance(mode, Rounding):
+        rounded = round_to_integer(value, mode)
+    elif dropped > 0:
+        rounded = floor(value + scaled(mode.add_negative if value < 0 else mode.add, -dropped))
+    else:
+        rounded = int(value)
     if rounded != value:
         yield Step(f"round {mode}", rounded, fraction)
     return rounded
@@ -119,8 +132,9 @@ def overflow(value: int, to: Cast) -> Steps:
     return kept
 
 
-def cast(value: int | Fraction, fraction: int, to: Cast) -> Steps:
+def cast(value: int, fraction: int, to: Cast) -> Steps:
     """Round to the type's binary point, then handle overflow."""
     point = to.type.fraction
-    rounded = yield from rounding(scaled(value, point - fraction), point, to.rounding)
+    dropped = fraction - point
+    rounded = yield from rounding(scaled(value, -dropped), point, to.rounding, dropped)
     return (yield from overflow(rounded, to))

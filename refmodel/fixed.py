@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from refmodel import limits
 from refmodel.errors import InputError, unknown_name
+from refmodel.type_names import read_type_name
 
 Array = NDArray[Any]
 """Integers of any numpy type, or Python integers (dtype object) where 64 bits are too few."""
@@ -55,10 +56,14 @@ class NumberType:
     signed: bool
     bits: int
     fraction: int = 0
+    is_bipolar: bool = False
+    """One bit, in which 1 stands for +1 and 0 for -1."""
 
     @classmethod
-    def parse(cls, text: str) -> Self:
-        signed, bits, fraction = _type_fields(text)
+    def parse(cls, text: str) -> "NumberType":
+        if text.strip().lower() == "bipolar":
+            return BIPOLAR
+        signed, bits, fraction, _, _ = read_type_name(text)
         if bits < 1:
             raise InputError(f"type {text!r} has {bits} bits; it needs at least one")
         limits.require(f"the width of {text!r}", bits, limits.SUM_BITS, "use a narrower type")
@@ -88,50 +93,21 @@ class NumberType:
 
     def real(self, stored: int) -> str:
         """The number that `stored` stands for, in decimal, with no digit lost."""
+        if self.is_bipolar:
+            return str(2 * int(stored) - 1)
         if self.fraction <= 0:
             return str(int(stored) << -self.fraction)
         digits = Decimal(f"{int(stored) * 5**self.fraction}e-{self.fraction}")
         return f"{digits:f}".rstrip("0").removesuffix(".")
 
     def __str__(self) -> str:
+        if self.is_bipolar:
+            return "bipolar"
         point = f"f{self.fraction}" if self.fraction else ""
         return f"{'s' if self.signed else 'u'}{self.bits}{point}"
 
 
-_N = r"(-?\d{1,9})"
-
-
-def _type_fields(text: str) -> tuple[bool, int, int]:
-    name = re.sub(r"\s+", "", text).lower()
-    if m := re.fullmatch(rf"([su]){_N}(?:f{_N})?", name):
-        return m[1] == "s", int(m[2]), int(m[3] or 0)
-    if m := re.fullmatch(rf"(u?)int{_N}(?:_t)?", name) or re.fullmatch(
-        rf"(?:ap|sc)_(u?)int<{_N}>", name
-    ):
-        return not m[1], int(m[2]), 0
-    if m := re.fullmatch(rf"(?:ap|sc)_(u?)fixed<{_N},{_N}>", name):
-        return not m[1], int(m[2]), int(m[2]) - int(m[3])
-    if m := re.fullmatch(rf"ac_fixed<{_N},{_N}(?:,(true|false))?>", name):
-        return m[3] != "false", int(m[1]), int(m[1]) - int(m[2])
-    if m := re.fullmatch(rf"([su])fixed\({_N}downto{_N}\)", name):
-        return m[1] == "s", int(m[2]) - int(m[3]) + 1, -int(m[3])
-    if m := re.fullmatch(r"([su])fix(\d{1,9})(?:_e(n?)(\d{1,9}))?", name):
-        return m[1] == "s", int(m[2]), int(m[4] or 0) * (1 if m[3] else -1)
-    if m := re.fullmatch(r"q(\d{1,9})\.(\d{1,9})", name):
-        bits = int(m[1]) + int(m[2])
-        raise InputError(
-            f"{text!r} is read two ways; write s{bits}f{m[2]} if the {m[1]} integer bits "
-            f"include the sign, or s{bits + 1}f{m[2]} if the sign is extra"
-        )
-    if re.fullmatch(r"(ap|ac|sc)_u?fixed<.*_.*>", name):
-        raise InputError(
-            f"{text!r} has modes inside the type; keep the two widths there, "
-            "and give the modes as `rounding` and `overflow`"
-        )
-    raise InputError(
-        f"{text!r} is not a number type; write one like s16f8 (signed, 16 bits, 8 of them "
-        "fraction), u8, int8, ap_fixed<16,8>, sfixed(7 downto -8) or sfix16_En8"
-    )
+BIPOLAR = NumberType(False, 1, is_bipolar=True)
 
 
 class Rounding(StrEnum):
@@ -145,6 +121,7 @@ class Rounding(StrEnum):
     HALF_TOWARD_ZERO = "half_toward_zero"
     HALF_EVEN = "half_even"
     TO_ODD = "to_odd"
+    HALF_ODD = "half_odd"
 
     @property
     def is_blind(self) -> bool:
@@ -153,7 +130,8 @@ class Rounding(StrEnum):
 
     @property
     def sees_sign(self) -> bool:
-        return not self.is_blind and self not in (Rounding.HALF_EVEN, Rounding.TO_ODD)
+        by_parity = (Rounding.HALF_EVEN, Rounding.TO_ODD, Rounding.HALF_ODD)
+        return not self.is_blind and self not in by_parity
 
     @classmethod
     def parse(cls, text: str) -> "Rounding":
@@ -164,6 +142,30 @@ class Rounding(StrEnum):
             return cls(_ROUNDING_ALIASES.get(name, name))
         except ValueError:
             raise unknown_name("rounding", text, map(str, cls)) from None
+
+
+@dataclass(frozen=True)
+class AddThenShift:
+    """Rounding as RTL writes it. Where no bits are dropped, nothing is added."""
+
+    add: int
+    add_negative: int
+    """What is added to a negative value instead."""
+
+    @property
+    def is_blind(self) -> bool:
+        return self.add == self.add_negative
+
+    @property
+    def sees_sign(self) -> bool:
+        return not self.is_blind
+
+    def __str__(self) -> str:
+        negative = "" if self.is_blind else f",add_negative={self.add_negative}"
+        return f"{{add={self.add}{negative}}}"
+
+
+RoundingRule = Rounding | AddThenShift
 
 
 class Overflow(StrEnum):
@@ -200,7 +202,7 @@ class Cast:
     """Round to the type's binary point, then handle overflow."""
 
     type: NumberType
-    rounding: Rounding = Rounding.HALF_UP
+    rounding: RoundingRule = Rounding.HALF_UP
     overflow: Overflow = Overflow.SATURATE
 
     @property
@@ -262,6 +264,7 @@ _ROUNDING_ALIASES = {
     "ap_rnd_min_inf": "half_down",
     "ap_rnd_inf": "half_away",
     "ap_rnd_conv": "half_even",
+    "ap_rnd_conv_odd": "half_odd",
     "fixed_truncate": "floor",
     "fixed_round": "half_even",
     "ceiling": "ceil",

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from refmodel import InputError, seeded
 from refmodel.fixed import NumberType, Overflow, Rounding
+from refmodel.layers import OPS
 from refmodel.layers.tensors import Origin
 from refmodel.network import Network
 from refmodel.order import LOOP_AXES
@@ -39,6 +40,13 @@ def lively_inputs(network, cases, seed=0):
         )
         ends = [np.full(shape, end, object) for end in (low, high)]
         maps[name] = np.choose(kind, [wide, small, *ends]).astype(spec.type.dtype)
+    for name, tensor in network.varying.items():
+        shape, legal = (cases, *tensor.values.shape), network.held_by(name)
+        choices = [seeded.integers(f"{name}{seed}", legal, shape).astype(object), *legal]
+        kind = np.random.default_rng([seed, len(name)]).integers(-2, 3, shape).clip(0)
+        kind[1:3] = np.arange(1, 3).reshape(-1, *[1] * tensor.values.ndim)[: cases - 1]
+        ends = [np.full(shape, choice, object) for choice in choices]
+        maps[name] = np.choose(kind, ends).astype(tensor.type.dtype)
     return maps
 
 
@@ -51,8 +59,16 @@ def stored(type):
     return st.integers(*NumberType.parse(type).range)
 
 
-def casts(most):
-    modes = {"rounding": st.sampled_from(ROUNDINGS), "overflow": st.sampled_from(OVERFLOWS)}
+NAMED_ROUNDINGS = st.sampled_from(ROUNDINGS)
+_CONSTANTS = st.integers(-9, 9) | st.integers(-(2**12), 2**12)
+RULES = st.one_of(
+    *[NAMED_ROUNDINGS] * 4,
+    st.fixed_dictionaries({"add": _CONSTANTS}, optional={"add_negative": _CONSTANTS}),
+)
+
+
+def casts(most, roundings=RULES):
+    modes = {"rounding": roundings, "overflow": st.sampled_from(OVERFLOWS)}
     return st.fixed_dictionaries({"type": types(most), **modes})
 
 
@@ -77,8 +93,18 @@ def outputs(draw, channels, most=64, scalings=("once", "twice", "float32", "floa
         bits = draw(st.sampled_from([3, bits]))
         count = draw(st.sampled_from([1, channels]))
         each = {"min_size": count, "max_size": count}
-        table["multiplier"] = draw(st.lists(st.integers(0, 2**bits - 1), **each))
+        least = draw(st.sampled_from([0, 0, 1 - 2**bits]))
+        table["multiplier"] = draw(st.lists(st.integers(least, 2**bits - 1), **each))
         table["shift"] = draw(st.lists(st.integers(bits - 5, bits + 8), **each))
+        if table["scaling"].startswith("float"):
+            table["rounding"] = draw(NAMED_ROUNDINGS)
+        else:
+            _rarely(draw, table, multiplier=st.fixed_dictionaries({"type": types(12)}))
+            _rarely(draw, table, shift=st.just({"type": "s4", "left": True}))
+        if table["scaling"] == "twice":
+            _rarely(draw, table, first_rounding=RULES)
+    offsets = st.lists(st.integers(-300, 300), min_size=channels, max_size=channels)
+    _rarely(draw, table, offset=offsets | st.fixed_dictionaries({"type": types(12)}))
     if draw(st.booleans()):
         table["zero_point"] = draw(stored(table["type"]))
     if draw(st.integers(0, 3)) == 0:
@@ -92,7 +118,39 @@ def _maybe(draw, table, **keys):
             table[key] = draw(values)
 
 
-def _loops(draw, table, most):
+def _rarely(draw, table, **keys):
+    for key, values in keys.items():
+        if draw(st.integers(0, 5)) == 5:
+            table[key] = draw(values)
+
+
+@st.composite
+def activations(draw):
+    """The keys `activation` and `slope`."""
+    kind = draw(st.sampled_from(["none"] * 3 + ["relu"] * 3 + ["shifts", "multiplier", "scale"]))
+    if kind in ("none", "relu"):
+        return {"activation": kind}
+    slope = {"multiplier": draw(st.integers(-20, 20) | st.just({"type": "s6"}))}
+    slope["shift"] = draw(st.integers(0, 7))
+    if kind == "shifts":
+        slope = {"shifts": draw(st.lists(st.integers(0, 6), min_size=1, max_size=3))}
+    slope |= {"at": "scale"} if kind == "scale" else {"rounding": draw(RULES)}
+    return {"activation": "leaky", "slope": slope}
+
+
+@st.composite
+def stages(draw, channels, most):
+    """A list of output tables, for the way to the last one."""
+    tables = draw(st.lists(outputs(channels, most, ("once", "twice")), min_size=1, max_size=2))
+    for table in tables:
+        table.pop("zero_point", None)
+        table |= draw(activations())
+        if draw(st.integers(0, 3)) == 3:
+            del table["type"]
+    return tables
+
+
+def _loops(draw, table, most, channels):
     terms = draw(orders(LOOP_AXES))
     taps = [term for term in terms if term[0] in "cij"]
     table["loop_order"] = ",".join(terms)
@@ -102,7 +160,20 @@ def _loops(draw, table, most):
         st.sampled_from(OVERFLOWS),
     )
     unroll = st.integers(1, len(taps)).map(lambda n: ",".join(taps[-n:]))
-    _maybe(draw, table, accumulator=narrow | casts(most + 8), unroll=unroll)
+    widths = narrow | casts(most + 8)
+    _maybe(draw, table, accumulator=widths, unroll=unroll)
+    if "unroll" in table:
+        del taps[-len(table["unroll"].split(",")) :]
+    while taps and len(table.get("levels", ())) < 2 and draw(st.integers(0, 2)) == 2:
+        count = draw(st.integers(1, min(len(taps), 2)))
+        level = draw(widths) | {"loops": ",".join(taps[-count:])}
+        _maybe(draw, level, adder=st.just("tree"))
+        _rarely(draw, level, cast_at=st.just("end"), stages=stages(channels, min(most, 16)))
+        table.setdefault("levels", []).append(level)
+        del taps[-count:]
+    if taps and draw(st.integers(0, 3)) == 3:
+        coarse = casts(most + 8).map(lambda cast: cast | {"type": cast["type"].split("f")[0] + "f-2"})
+        table["spill"] = draw(narrow | coarse) | {"loop": draw(st.sampled_from(taps))}
 
 
 def _pairs(low, high):
@@ -115,8 +186,14 @@ def layers(draw, op, shape, most):
     padding = st.just("same") | st.lists(st.integers(0, 2), min_size=4, max_size=4)
     if op == "flatten":
         return table | {"order": ",".join(draw(orders(("channel", "height", "width"))))}
+    if op == "crop":
+        return table | {"margin": draw(st.lists(st.integers(0, 1), min_size=4, max_size=4))}
+    if op == "argmax":
+        return table | {"ties": draw(st.sampled_from(["first", "last"]))}
     if op == "lookup":
-        table |= {"index": draw(casts(8)), "output": draw(casts(most))}
+        table |= {"index": draw(casts(8)), "output": draw(casts(most, NAMED_ROUNDINGS))}
+        between = st.fixed_dictionaries({"bits": st.integers(1, 4), "rounding": NAMED_ROUNDINGS})
+        table |= draw(st.sampled_from([{}, {"address": "offset_binary"}, {"interpolate": draw(between)}]))
         source = st.sampled_from([{"function": "tanh"}, {"function": "sigmoid"}, {"table": {}}])
         return table | draw(source)
     if op == "conv":
@@ -134,7 +211,11 @@ def layers(draw, op, shape, most):
         places = st.sampled_from(["start", "end", "output"])
         bias = st.fixed_dictionaries({"type": types(most), "at": places})
         _maybe(draw, table, bias=bias, product=casts(most))
-        _loops(draw, table, most)
+        _rarely(draw, table.get("bias", {}), shift=st.integers(-3, 3))
+        _rarely(draw, table.get("product", {}), stages=stages(channels, min(most, 16)))
+        port = st.builds(lambda c, at: c | {"at": at}, casts(min(most, 16)), st.sampled_from(["before", "after"]))
+        _rarely(draw, table, input_cast=port, weight_cast=port, weights=st.just({"type": "bipolar"}))
+        _loops(draw, table, most, channels)
     if op == "pool":
         table |= {
             "mode": draw(st.sampled_from(["max", "avg", "sum"])),
@@ -143,15 +224,27 @@ def layers(draw, op, shape, most):
         _maybe(draw, table, stride=_pairs(1, 3), padding=padding)
         _maybe(draw, table, ceil_mode=st.just(True), count_padding=st.just(True))
         if table["mode"] != "max":
-            _loops(draw, table, most)
-    if op == "add":
+            _loops(draw, table, most, channels)
+    if op in ("add", "subtract"):
         table["inputs"] = ["input", "input2"]
         term = outputs(channels, most).map(lambda t: t | {"zero_point": 0})
         _maybe(draw, table, terms=st.lists(term, min_size=2, max_size=2))
     if draw(st.integers(0, 4)):
         once = {"scalings": ["once"]} if table.get("mode") == "avg" else {}
         table["output"] = draw(outputs(channels, most, **once))
-    _maybe(draw, table, activation=st.just("relu"))
+        if once:
+            table["output"]["rounding"] = draw(NAMED_ROUNDINGS)
+    if table.get("mode") != "avg":
+        _rarely(draw, table, stages=stages(channels, most))
+        if table.get("bias", {}).get("at") != "output" and draw(st.integers(0, 7)) == 7:
+            table["thresholds"] = {"type": draw(types(most)), "count": draw(st.integers(1, 5))}
+            table["output"] = {"type": draw(st.sampled_from(["s3", "u2f1", "bipolar"])), "offset": -1}
+            return table
+    _rarely(draw, table, output=st.just({"type": "bipolar"}) if table.get("mode") != "avg" else st.just({}))
+    table |= draw(activations())
+    names = [name for name in ("weights", "bias", "multiplier", "shift") if name in table | table.get("output", {})]
+    if names and not table.get("output", {}).get("scaling", "").startswith("float"):
+        _rarely(draw, table, per_case=st.lists(st.sampled_from(names), min_size=1, unique=True))
     return table
 
 
@@ -160,10 +253,12 @@ def networks(draw, op, most=64, largest=5):
     """A network of one random layer, whose types have up to `most` bits."""
     shape = [draw(st.integers(1, 3)), draw(st.integers(1, largest)), draw(st.integers(1, largest))]
     document = {"layer": [{"name": "layer0"} | draw(layers(op, shape, most))]}
-    for name in ("input", "input2")[: 1 + (op == "add")]:
+    for name in ("input", "input2")[: OPS[op].INPUTS.low]:
         type = draw(types(min(most, 32) if op in ("conv", "dense") else most))
         document[name] = {"shape": shape, "type": type}
         _maybe(draw, document[name], zero_point=stored(type))
+        if op != "lookup" and draw(st.integers(0, 11)) == 11:
+            document[name] = {"shape": shape, "type": "bipolar"}
     try:
         return Network.build(document, Origin(Path(), draw(st.integers(0, 99))))
     except InputError:

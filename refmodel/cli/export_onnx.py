@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 @options.force
 def command(network: "Network", layer: str | None, out: Path, force: bool) -> None:
     """Write the bit-exact ONNX graph, with one output for each layer."""
-    from refmodel.onnx_check import export_onnx
+    from refmodel.export.onnx import export_onnx
 
     network = network.part(layer)
     export_onnx(network, out, force=force)

@@ -1,4 +1,4 @@
-"""Fast execution of primitives, on arrays of [cases, channel, height, width]."""
+"""Fast execution of a datapath, on arrays of [cases, channel, height, width]."""
 
 from refmodel.engine.plan import Plan
 

@@ -13,10 +13,10 @@ import numba
 import numpy as np
 from numba.extending import intrinsic
 
-from refmodel.engine import cast
+from refmodel.datapath import casts
 
 if TYPE_CHECKING:
-    from refmodel.engine.stepped import Kind
+    from refmodel.engine.kernels import Kind
 
 STEPS_A_PASS = 4  # the accumulator stays in a register for this many steps
 _TILE = 256
@@ -24,7 +24,7 @@ _TILE = 256
 _jit: Callable[[Callable[..., Any]], Callable[..., Any]] = numba.njit(
     nogil=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, forceinline=True
 )
-_nudge, _limit, _add_saturating = map(_jit, (cast.nudge, cast.limit, cast.add_saturating))
+_nudge, _limit, _add_saturating = map(_jit, (casts.nudge, casts.limit, casts.add_saturating))
 _building = threading.Lock()
 
 

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from refmodel.engine.cast import float_quarters
+from refmodel.datapath import FloatAdd, FloatMean
+from refmodel.datapath.casts import float_quarters
 from refmodel.fixed import Array
-from refmodel.primitives import FloatAdd, FloatAverage
 
 _INTEGERS = np.dtype(np.int64)
 
@@ -16,16 +16,16 @@ def _fma(a: Array | np.float32, b: np.float32, c: Array | np.float32) -> Array:
 
 def add(op: FloatAdd, a: Array, b: Array) -> Array:
     ratio_a, ratio_b = np.array(op.scales[:2], np.float32) / np.float32(op.scales[2])
-    zero_a, zero_b = (np.float32(source.zero_point) for source in op.sources)
-    fixed = np.float32(op.zero_point) - _fma(zero_a, ratio_a, ratio_b * zero_b)
+    zero_a, zero_b, zero = np.array(op.zero_points, np.float32)
+    fixed = zero - _fma(zero_a, ratio_a, ratio_b * zero_b)
     return float_quarters(_fma(a, ratio_a, _fma(b, ratio_b, fixed)), _INTEGERS)
 
 
-def average(op: FloatAverage, cells: Array) -> Array:
-    """`cells` is [channel, i, j, case, row, column] in float32, padded with the zero point."""
+def average(op: FloatMean, cells: Array, counts: Array) -> Array:
+    """`cells` is [channel, i, j, A, B, C], less the zero point."""
     scale, output_scale = np.array(op.scales, np.float32)
-    total = np.zeros_like(cells[:, 0, 0])
-    for i, j in np.ndindex(op.window.kernel):
-        total += (cells[:, i, j] - np.float32(op.source.zero_point)) * scale
-    mean = total.swapaxes(0, 1) / op.counts.astype(np.float32)
+    total = np.zeros(cells[:, 0, 0].shape, np.float32)
+    for i, j in np.ndindex(cells.shape[1:3]):
+        total += cells[:, i, j].astype(np.float32) * scale
+    mean = total.swapaxes(0, 1) / counts.astype(np.float32)
     return float_quarters(mean / output_scale + np.float32(op.zero_point), _INTEGERS)

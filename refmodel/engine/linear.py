@@ -8,9 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from refmodel.engine import cast
+from refmodel.datapath import Reduce, carrier, casts
 from refmodel.fixed import Array
-from refmodel.ranges import MacBounds, carrier
 
 _LIMB_BITS = 16  # two limbs and limits.WINDOW_TAPS make 52 bits
 
@@ -23,35 +22,30 @@ def _limbs(values: Array, magnitude: int) -> list[Array]:
 
 
 class LinearSum:
-    """A WindowMac that loses nothing, except by wrapping."""
+    """A sum with fixed weights that loses nothing, except by wrapping."""
 
-    def __init__(self, bounds: MacBounds, spare: int = 0) -> None:
+    def __init__(self, sum: Reduce, spare: int = 0) -> None:
         """`spare` low bits may be folded into one sticky bit, if that keeps sums within int64."""
-        op = self._op = bounds.op
-        self._wraps = op.accumulator if bounds.overflows else None
-        self._places = op.fraction - op.product_fraction
-        self._size = op.source.type.range.magnitude
+        bounds, self._depth = sum.inside, sum.depth
+        self._wraps = bounds.rule if bounds.overflows else None
+        self._places = bounds.fraction - bounds.product_fraction
+        self._size = bounds.operands.magnitude
         largest = self._size * max(bounds.weight_mass, 1)
-        weights = op.matrix.reshape(op.groups, -1, op.matrix.shape[1])
+        weights = sum.matrix.reshape(sum.groups, -1, sum.matrix.shape[1])
 
-        # Inputs are multiplied as stored; their zero point comes off with the bias.
-        offset = bounds.bias.low.reshape(-1)
-        if op.source.zero_point:
-            offset = offset - (
-                op.matrix.sum(axis=1).astype(object) * op.source.zero_point << self._places
-            )
-        room = (largest << self._places) + max(map(abs, offset))
+        offset = np.broadcast_to(bounds.bias.low.reshape(-1), sum.depth)
+        room = (largest << self._places) + bounds.bias.range.magnitude
         self._split = largest > 1 << 53
         room += 1 << self._wraps.type.bits if self._wraps else 0
         self.dtype, self.folded, spare = carrier(room << self._split), 0, min(spare, _LIMB_BITS)
-        can_fold = self._split and not (self._places or self._wraps or max(map(abs, offset)) >> 61)
+        can_fold = self._split and not (self._places or self._wraps or bounds.bias.range.magnitude >> 61)
         if self.dtype.hasobject and can_fold and not carrier(room >> spare << 2).hasobject:
             self.dtype, self.folded = np.dtype(np.int64), spare
         self._offset = offset.astype(self.dtype)[:, None] if offset.any() else None
 
         self.operand_dtype: np.dtype[Any]
         if self._split:
-            self.operand_dtype = np.dtype(np.int64 if self._size <= 1 << 63 else np.uint64)
+            self.operand_dtype = np.promote_types(carrier(self._size), np.int64)
             self._weights = _limbs(weights, int(abs(weights).max()))
         else:
             self.operand_dtype = np.dtype(np.float32 if largest <= 1 << 24 else np.float64)
@@ -60,17 +54,17 @@ class LinearSum:
     def __call__(self, columns: Array) -> Array:
         """[group, tap, window] to [depth, window]."""
         if self.folded:
-            return self._folding(self._digits(columns)).reshape(len(self._op.weights), -1)
+            return self._folding(self._digits(columns)).reshape(self._depth, -1)
         if self._split:
             sums = _joined(self._digits(columns), self.dtype)
         else:
             sums = self._whole(self._weights[0] @ columns).astype(self.dtype, copy=False)
-        sums = sums.reshape(len(self._op.weights), -1)
+        sums = sums.reshape(self._depth, -1)
         if self._places:
             sums <<= self._places
         if self._offset is not None:
             sums += self._offset
-        return cast.overflow_rule(self._wraps, self.dtype, "accumulator")(sums)
+        return casts.overflow_rule(self._wraps, self.dtype, "accumulator")(sums)
 
     def _whole(self, floats: Array) -> Array:
         return floats.astype(np.int64 if self.dtype.hasobject else self.dtype)

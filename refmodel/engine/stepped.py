@@ -1,227 +1,150 @@
 """Sums that round or saturate on the way, so that their steps must be taken in order."""
 
-from collections import Counter
 from collections.abc import Iterator
-from functools import cached_property, partial, reduce
-from typing import Any, NamedTuple
+from math import prod
+from typing import NamedTuple
 
 import numpy as np
 
-from refmodel.engine import cast
-from refmodel.fixed import Array, Overflow, Rounding
-from refmodel.ranges import MacBounds, carrier
+from refmodel.datapath import Bounds, Chain, Reduce, carrier, casts
+from refmodel.engine.adders import Accumulator, InnerLevel
+from refmodel.engine.kernels import Kernel
+from refmodel.fixed import Array, Rounding
 
-# Compiling a kernel costs about as much as this many products do in numpy. Each kind of kernel is
-# compiled once it has been paid for, so that small jobs never wait for numba.
-COMPILE_COST = 2 * 10**8
-_NUMPY_CALL_COST = 1500
-_BLOCK_VALUES = 1 << 16
-_SATURATING = (Overflow.SATURATE, Overflow.SATURATE_SYMMETRIC)
-_spent: Counter["Kind"] = Counter()
-
-
-class Kind(NamedTuple):
-    """What a compiled kernel is specialised for. A rounding of None drops no bits."""
-
-    dtype: str
-    product_rounding: int | None
-    product_overflow: int
-    rounding: int | None
-    overflow: int
-    is_blind: bool
-    is_full: bool
-    lifts: bool
-    unrolled: bool
+_BLOCK_VALUES = 1 << 16  # products at a time: a cacheful
+_MOST_VALUES = 1 << 21  # products of one step at a time
+_BLAS_SLOTS = 4  # an exact adder tree at least this wide is a matrix product
 
 
 class History(NamedTuple):
-    """Everything that the accumulators held, as [depth, window] or [tap, depth, window]."""
+    """What the accumulators held, as [depth, window] or [step, depth, window]."""
 
     start: Array
-    terms: Array
-    sums: Array  # after the step that added this tap
+    sums: Array
     end: Array
 
 
 class SteppedSum:
-    """Any WindowMac, one accumulator step at a time across many outputs."""
+    """Any sum with fixed weights, one accumulator step at a time across many outputs."""
 
-    def __init__(self, bounds: MacBounds) -> None:
-        op = self._op = bounds.op
-        self._product = op.product if bounds.casts_products else None
-        self._accumulator = op.accumulator if bounds.overflows else None
-        self._term_fraction = op.term_fraction if self._product else op.product_fraction
-        self._point = max(op.exact_fraction, op.fraction)  # where the adder works
+    folded = 0
 
-        # A blind rounding can round each term before it is added, which needs fewer bits.
-        self._is_blind = op.accumulator is None or op.accumulator.rounding.is_blind
-        self.dtype, self._is_full = self._carrier(bounds)
-        self.operand_dtype = self.dtype
-        self._limit = cast.overflow_rule(self._accumulator, self.dtype, "accumulator")
-        self._limit_product = cast.overflow_rule(self._product, self.dtype, "product")
-        self._weights = op.matrix.reshape(op.groups, -1, op.matrix.shape[1]).astype(self.dtype)
+    def __init__(self, sum: Reduce) -> None:
+        self._sum, bounds = sum, sum.inside
+        self._slots = prod(sum.widths)
+        self._levels: list[InnerLevel] = []
+        if bounds.has_exact_levels:
+            given = bounds.term.result.range.magnitude * self._slots
+        else:
+            given = bounds.given.range.magnitude
+            self._levels = list(map(InnerLevel, sum.levels, bounds.levels))
+        self._given_dtype = carrier(given)
+        kinds = [(given, bounds.step_fraction)]
+        if sum.bias:
+            kinds.append((sum.bias.bounds.range.magnitude + 1, sum.bias.point))
+        self._accumulator = Accumulator(bounds.rule, bounds.fraction, bounds.partial.range, kinds)
+        self._kernel = Kernel(sum, self._accumulator)
+        self.dtype = self._accumulator.dtype
+        has_kernel = self._kernel.kind is not None
+        self.operand_dtype = self._kernel.dtype if has_kernel else carrier(bounds.largest_product)
+        weights = sum.matrix.reshape(sum.groups, -1, sum.matrix.shape[1])
+        self._weights = weights.transpose(2, 0, 1).astype(self.operand_dtype)
+        self._spill = self._spill_chain()
 
-    def _carrier(self, bounds: MacBounds) -> tuple[np.dtype[Any], bool]:
-        """The type for all values on the way, and whether the accumulator has all of its bits."""
-        op, dropped = self._op, self._point - self._op.fraction
-        term = product = bounds.largest_product
-        if self._product:
-            places = op.term_fraction - op.product_fraction
-            term = self._product.range.magnitude
-            product = (product << max(places, 0)) + (1 << max(-places, 0))
-            product = max(product, term) if self._product.saturates else product + 2 * term
-        step = term * op.steps.shape[1] << self._point - self._term_fraction
-        step = max(step, bounds.bias.range.magnitude + 1 << dropped) + (1 << dropped)
-        held = (self._accumulator or bounds.partial).range.magnitude
-        if self._accumulator is None:
-            held += bounds.terms.range.magnitude  # blocks of terms are summed before they are added
-        elif not self._accumulator.saturates:
-            held *= 2
-        total = held + (step >> dropped) + 1 if self._is_blind else (held << dropped) + step
-        rule, roomy = self._accumulator, carrier(max(product, step, total))
-        if roomy.hasobject and rule and rule.overflow in _SATURATING and self._is_blind:
-            full = carrier(max(product, step, rule.range.high))
-            if not full.hasobject and step >> dropped < rule.range.high:
-                return np.dtype(np.int64), True
-        return roomy, False
+        innermost = sum.widths[0] if self._levels else self._slots
+        only_adds = self._levels[0].only_adds if self._levels else True
+        fits_float = bounds.largest_product * innermost <= 1 << 53
+        can_multiply = only_adds and fits_float and not bounds.term.acting
+        self._by_blas = innermost if can_multiply and innermost >= _BLAS_SLOTS else 0
+
+    def _spill_chain(self) -> Chain | None:
+        spill, bounds, limit = self._sum.spill, self._sum.inside, self._accumulator.limit
+        if spill is None or not bounds.spills:
+            return None
+        held = limit.range if limit else bounds.partial.range
+        return Chain(spill.stages, Bounds.between(held, bounds.fraction))
 
     def __call__(self, columns: Array) -> Array:
         """[group, tap, window] to [depth, window]."""
-        op, kind = self._op, self._kind
-        if op.source.zero_point:
-            columns = columns - op.source.zero_point
-        if kind:
-            _spent[kind] += op.weights.size * columns.shape[2] + op.steps.size * _NUMPY_CALL_COST
-        if kind and _spent[kind] >= COMPILE_COST:
-            sums = self._compiled(kind, columns)
-        else:
-            sums = self._start(columns)
-            for terms in self._blocks(columns):
-                sums = self._add_all(sums, terms)
-        return self._finish(sums).reshape(len(op.weights), -1)
+        if self._kernel.is_worth_it(columns.shape[2]):
+            return self._add_bias(self._kernel(self._start(columns), columns), last=True)
+        slots = self._slots // (self._by_blas or 1)
+        step = max(_MOST_VALUES // (slots * self._sum.depth), 1)
+        parts = [self._in_numpy(columns[:, :, n : n + step]) for n in range(0, columns.shape[2], step)]
+        return parts[0] if len(parts) == 1 else np.hstack(parts)
 
-    def history(self, columns: Array) -> History:
-        op, columns = self._op, columns - self._op.source.zero_point
-        start = sums = self._start(columns)
-        terms = np.empty((op.matrix.shape[1], *start.shape), self.dtype)
-        after = np.empty_like(terms)
-        for step in op.steps:
-            taps = step[step >= 0]
-            terms[taps] = self._terms(columns, taps)
-            sums = self._add(sums, terms[taps].sum(axis=0, dtype=self.dtype), self._term_fraction)
-            after[taps] = sums
-        parts = start, terms, after, self._finish(sums)
-        return History(*(part.reshape(*part.shape[:-3], len(op.weights), -1) for part in parts))
-
-    def _blocks(self, columns: Array) -> Iterator[Array]:
-        """What each step adds, as [step, group, filter, window], a cacheful of steps at a time."""
-        steps = self._op.steps
-        taps = max(_BLOCK_VALUES // (len(self._op.weights) * columns.shape[2]), 1)
-        count = max(taps // steps.shape[1], 1)
-        for first in range(0, len(steps), count):
-            block = steps[first : first + count]
-            if block.shape[1] == 1:
-                yield self._terms(columns, block[:, 0])
-                continue
-            parts = (block[:, at : at + taps] for at in range(0, block.shape[1], taps))
-            yield reduce(np.add, (self._terms(columns, p).sum(1, self.dtype) for p in parts))
-
-    def _terms(self, columns: Array, taps: Array) -> Array:
-        """[*taps.shape, group, filter, window]. An empty slot gets a weight of zero."""
-        weights = self._weights.transpose(2, 0, 1)[taps] * (taps >= 0)[..., None, None]
-        return self._term(weights[..., None] * columns.swapaxes(0, 1)[taps][..., None, :])
-
-    def _add_all(self, sums: Array, terms: Array) -> Array:
-        if not self._is_blind and self._op.rounds_steps:
-            return reduce(partial(self._add, fraction=self._term_fraction), terms, sums)
-        terms = self._aligned(terms, self._term_fraction)
-        if self._accumulator is None:
-            sums = sums + terms.sum(0, self.dtype)
-        for term in terms if self._accumulator else ():
-            sums = self._plus(sums, term)
-        return sums
-
-    def _term(self, products: Array) -> Array:
-        if not self._product:
-            return products
-        places = self._term_fraction - self._op.product_fraction
-        rounded = cast.move_point(products, places, self._product.rounding)
-        return self._limit_product(rounded)
-
-    def _aligned(self, terms: Array, fraction: int) -> Array:
-        rule = self._op.accumulator
-        mode = rule.rounding if rule else Rounding.FLOOR  # without one, no bit is dropped
-        return cast.move_point(terms, self._op.fraction - fraction, mode)
-
-    def _plus(self, sums: Array, term: Array) -> Array:
-        if self._accumulator and self._is_full:
-            ends = (cast.constant(end, self.dtype) for end in self._accumulator.range)
-            return np.asarray(cast.add_saturating(sums, term, *ends))
-        return self._limit(sums + term)
-
-    def _add(self, sums: Array, term: Array, fraction: int) -> Array:
-        dropped = fraction - self._op.fraction
-        if self._is_blind or dropped <= 0:
-            return self._plus(sums, self._aligned(term, fraction))
-        return self._limit(self._aligned((sums << dropped) + term, fraction))
-
-    def _add_bias(self, sums: Array, last: bool) -> Array:
-        bias = self._op.bias
-        if bias is None or bias.last != last:
-            return sums
-        values = bias.values.astype(self.dtype).reshape(self._op.groups, -1, 1)
-        return self._add(sums, values, bias.fraction)
-
-    def _start(self, columns: Array) -> Array:
-        first = self._add_bias(np.zeros((*self._weights.shape[:2], 1), self.dtype), last=False)
-        return np.repeat(first, columns.shape[2], axis=2)
-
-    def _finish(self, sums: Array) -> Array:
+    def _in_numpy(self, columns: Array) -> Array:
+        sums, fraction = self._start(columns), self._sum.inside.step_fraction
+        for steps in self._blocks(columns.shape[2]):
+            sums = self._spilled(sums, steps.start)
+            sums = self._accumulator.add_all(sums, self._given(columns, steps), fraction)
         return self._add_bias(sums, last=True)
 
-    @cached_property
-    def _kind(self) -> Kind | None:
-        """None if only numpy can do the job."""
-        op, product, accumulator = self._op, self._product, self._accumulator
-        if self.dtype.hasobject or any(
-            rule and rule.overflow is Overflow.ERROR for rule in (product, accumulator)
-        ):
-            return None
-        rounds_product = product if self._term_fraction < op.product_fraction else None
-        rounds_sum = op.accumulator if op.rounds_steps else None
-        return Kind(
-            self.dtype.name,
-            cast.ROUNDING_CODES[rounds_product.rounding] if rounds_product else None,
-            cast.overflow_code(product) if product else cast.KEEP,
-            cast.ROUNDING_CODES[rounds_sum.rounding] if rounds_sum else None,
-            cast.overflow_code(accumulator) if accumulator else cast.KEEP,
-            self._is_blind,
-            self._is_full,
-            self._point > self._term_fraction,
-            op.steps.shape[1] > 1,
-        )
+    def history(self, columns: Array) -> History:
+        start = sums = self._start(columns)
+        after = np.empty((len(self._sum.steps), *start.shape), self.dtype)
+        for steps in self._blocks(columns.shape[2]):
+            sums = self._spilled(sums, steps.start)
+            for n, term in enumerate(self._given(columns, steps), steps.start):
+                sums = after[n] = self._accumulator.add(sums, term, self._sum.inside.step_fraction)
+        return History(start, after, self._add_bias(sums, last=True))
 
-    def _compiled(self, kind: Kind, columns: Array) -> Array:
-        from refmodel.engine.compiled import STEPS_A_PASS, kernel
+    def terms(self, columns: Array, taps: Array) -> Array:
+        """The products after their stages, as [tap, depth, window]. An empty slot has zero."""
+        is_used = (taps >= 0)[:, None, None]
+        weights = self._weights[taps] * is_used
+        products = weights[..., None] * columns.swapaxes(0, 1)[taps][:, :, None]
+        chain = self._sum.inside.term
+        terms = chain(products.reshape(len(taps), self._sum.depth, 1, -1))[:, :, 0]
+        return terms if not chain.acting or is_used.all() else terms * is_used
 
-        op = self._op
-        # Empty slots get a weight of zero, and adding zero changes no accumulator.
-        steps = np.pad(op.steps, ((0, -len(op.steps) % STEPS_A_PASS), (0, 0)), constant_values=-1)
-        weights = self._weights[:, :, steps] * (steps >= 0)
-        weights <<= max(self._term_fraction - op.product_fraction, 0)
-        numbers = (
-            max(op.product_fraction - self._term_fraction, 0),
-            *(self._product.range if self._product else (0, 0)),
-            self._point - self._term_fraction,
-            self._point - op.fraction,
-            *(self._accumulator.range if self._accumulator else (0, 0)),
-        )
-        sums = self._start(columns)
-        kernel(kind)(
-            sums,
-            np.require(columns, requirements=("C", "W")),
-            np.ascontiguousarray(weights),
-            np.maximum(steps, 0),
-            tuple(map(self.dtype.type, numbers)),
-        )
-        return sums
+    def _blocks(self, windows: int) -> Iterator[slice]:
+        """Runs of steps. None has a spill inside it."""
+        sum = self._sum
+        count = max(_BLOCK_VALUES * (self._by_blas or 1) // (self._slots * sum.depth * windows), 1)
+        starts = [0, *np.flatnonzero(sum.spills_before).tolist()] if self._spill else [0]
+        for start, stop in zip(starts, [*starts[1:], len(sum.steps)], strict=True):
+            for first in range(start, stop, count):
+                yield slice(first, min(first + count, stop))
+
+    def _given(self, columns: Array, steps: slice) -> Array:
+        """What these steps give the accumulator, as [step, depth, window]."""
+        taps, levels, widths = self._sum.steps[steps], self._levels, self._sum.widths
+        if self._by_blas:
+            values = self._matrix_products(columns, taps.reshape(-1, self._by_blas))
+            if levels:
+                values, levels, widths = levels[0].finished(values), levels[1:], widths[1:]
+        else:
+            values = self.terms(columns, taps.ravel())
+            if not levels and self._slots > 1:
+                by_step = values.reshape(len(taps), -1, *values.shape[1:])
+                values = by_step.astype(self._given_dtype, copy=False).sum(1, self._given_dtype)
+        for level, width in zip(levels, widths, strict=False):
+            values = level(values.reshape(-1, width, *values.shape[1:]))
+        return values
+
+    def _matrix_products(self, columns: Array, taps: Array) -> Array:
+        """The exact sum of each row of taps, as [row, depth, window]."""
+        size = self._sum.inside.largest_product * taps.shape[1]
+        floats = np.float32 if size <= 1 << 24 else np.float64
+        weights = (self._weights[taps] * (taps >= 0)[..., None, None]).astype(floats)
+        cells = columns[:, taps].astype(floats)
+        sums: Array = weights.transpose(0, 2, 3, 1) @ cells.swapaxes(0, 1)
+        return sums.astype(carrier(size)).reshape(len(taps), self._sum.depth, -1)
+
+    def _spilled(self, sums: Array, step: int) -> Array:
+        if self._spill is None or not self._sum.spills_before[step]:
+            return sums
+        stored = self._spill(sums).astype(self.dtype, copy=False)
+        places = self._accumulator.fraction - self._spill.result.fraction
+        return casts.move_point(stored, places, Rounding.FLOOR)
+
+    def _add_bias(self, sums: Array, last: bool) -> Array:
+        bias = self._sum.bias
+        if bias is None or self._sum.bias_is_last != last:
+            return sums
+        return self._accumulator.add(sums, bias.array.reshape(-1, 1), bias.point)
+
+    def _start(self, columns: Array) -> Array:
+        first = self._add_bias(np.zeros((self._sum.depth, 1), self.dtype), last=False)
+        return np.repeat(first, columns.shape[2], axis=1)

@@ -2,9 +2,11 @@
 
 from typing import Any
 
-from refmodel.layers.add import Add
+from refmodel.layers.add import Add, Subtract
+from refmodel.layers.argmax import Argmax
 from refmodel.layers.base import Layer
 from refmodel.layers.conv import Conv
+from refmodel.layers.crop import Crop
 from refmodel.layers.dense import Dense
 from refmodel.layers.flatten import Flatten
 from refmodel.layers.lookup import Lookup
@@ -18,5 +20,8 @@ OPS: dict[str, type[Layer[Any]]] = {
     "lookup": Lookup,
     "requantize": Requantize,
     "add": Add,
+    "subtract": Subtract,
     "flatten": Flatten,
+    "crop": Crop,
+    "argmax": Argmax,
 }

@@ -1,27 +1,31 @@
 """What every layer has: fields, a shape and type rule, literal loops, and a lowering."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from copy import copy
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import ClassVar, Generic, TypeVar
+from typing import Annotated, Any, ClassVar, Generic, NamedTuple, Self, TypeVar
 
 import numpy as np
 
 from refmodel import exact, limits
+from refmodel.datapath import Datapath, Gather, Map, Node, Operand, Reduce
+from refmodel.datapath.moves import Moves
 from refmodel.engine import Plan
 from refmodel.errors import InputError, located
-from refmodel.fixed import Array, MapSpec
-from refmodel.layers.schema import Fields
+from refmodel.fixed import Array, MapSpec, Range
+from refmodel.layers.loaded import Loaded
+from refmodel.layers.schema import AnyCase, Fields
 from refmodel.layers.tensors import Origin, Tensor
 from refmodel.order import Order
-from refmodel.primitives import Program, WindowMac
 
 
 class LayerFields(Fields):
     name: str
     op: str
     inputs: tuple[str, ...] | None = None
+    per_case: tuple[Annotated[str, AnyCase], ...] | None = None
 
     @classmethod
     def takes(cls, table: Mapping[str, object], key: str) -> bool:
@@ -30,6 +34,17 @@ class LayerFields(Fields):
 
 
 Schema = TypeVar("Schema", bound=LayerFields)
+
+
+class Variant(NamedTuple):
+    """A neighbouring layer that a design may be by mistake."""
+
+    fault: str
+    """The kind of fault that it counts as."""
+    words: str
+    """They follow the layer's name."""
+    changes: dict[str, Any]
+    """Keys of the layer's table, with dots for inner ones. None removes one."""
 
 
 def input_name(position: int) -> str:
@@ -42,7 +57,8 @@ class Layer(ABC, Generic[Schema]):
     """A layer, resolved against the maps that it reads."""
 
     SCHEMA: ClassVar[type[LayerFields]]
-    MANY_INPUTS: ClassVar[bool] = False
+    INPUTS: ClassVar[Range] = Range(1, 1)
+    """How many maps it reads."""
 
     fields: Schema
     inputs: tuple[str, ...]
@@ -50,8 +66,9 @@ class Layer(ABC, Generic[Schema]):
     origin: Origin
 
     def __post_init__(self) -> None:
-        if (len(self.sources) > 1) != self.MANY_INPUTS or not self.sources:
-            wanted = "two or more" if self.MANY_INPUTS else "exactly one"
+        least, most = self.INPUTS
+        if not least <= len(self.sources) <= most:
+            wanted = {(1, 1): "exactly one", (2, 2): "exactly two"}.get(self.INPUTS, "two or more")
             raise InputError(f"inputs is {list(self.inputs)}, but {self.fields.op} reads {wanted}")
         limits.require("its output's size", self.output.size, limits.TENSOR_ELEMENTS, "tile it")
         limits.require(
@@ -60,7 +77,7 @@ class Layer(ABC, Generic[Schema]):
             limits.STORED_BITS,
             'give it a narrower one, such as output = { type = "s32f16" }',
         )
-        assert self.program  # lowering it finds any remaining error now
+        self.loaded.require_per_case()
 
     @property
     def name(self) -> str:
@@ -70,24 +87,40 @@ class Layer(ABC, Generic[Schema]):
     def source(self) -> MapSpec:
         return self.sources[0]
 
-    @property
-    @abstractmethod
-    def output(self) -> MapSpec:
-        """The shape and type rule."""
-
     @abstractmethod
     def steps(self, inputs: Sequence[Array], depth: int, height: int, width: int) -> exact.Steps:
-        """The literal model: one output of one case, step by step."""
+        """The literal model: one output of one case, step by step. It reads `tensors`."""
 
-    @property
     @abstractmethod
-    def program(self) -> Program:
-        """The lowering."""
+    def lower(self) -> Datapath:
+        """The layer as a datapath. This also finds every error in its fields."""
+
+    def variants(self) -> Iterator[Variant]:
+        """Mistakes in its own keys. Faults in its datapath need no listing here."""
+        return iter(())
+
+    @cached_property
+    def datapath(self) -> Datapath:
+        return self.lower()
 
     @property
+    def output(self) -> MapSpec:
+        return self.datapath[-1].output
+
+    @cached_property
+    def loaded(self) -> Loaded:
+        return Loaded(self.name, self.origin, self.fields.per_case or ())
+
+    @cached_property
     def tensors(self) -> dict[str, Tensor]:
         """What the hardware loads, by name."""
-        return {}
+        assert self.datapath  # lowering reads them
+        return self.loaded.tensors
+
+    @property
+    def per_case(self) -> tuple[str, ...]:
+        """The tensors that differ from case to case. `tensors` has only stand-ins for those."""
+        return self.loaded.per_case
 
     @property
     def nest(self) -> Order | None:
@@ -95,9 +128,30 @@ class Layer(ABC, Generic[Schema]):
         return None
 
     @property
-    def mac(self) -> WindowMac | None:
-        """The layer's sum of products, if it has one."""
-        return self.program[0] if isinstance(self.program[0], WindowMac) else None
+    def sum(self) -> Reduce | None:
+        """The sum of products that the layer begins with, if it does."""
+        combine = self.datapath[0].combine
+        return combine if isinstance(combine, Reduce) else None
+
+    def gather(self, position: int = 0, **how: Any) -> Gather:
+        """For the lowering: how a node reads one of the layer's inputs."""
+        return Gather(input_name(position), self.sources[position].shape, **how)
+
+    def only_moving(self, moves: Moves) -> Datapath:
+        """The lowering of a layer that moves stored values. Padding holds the zero point."""
+        gather, source = self.gather(moves=moves, fill=self.source.zero_point), self.source
+        channels, rows, columns = gather.map_shape
+        output = replace(source, shape=(channels, rows, columns))
+        return (Node((gather,), Map((Operand(source.type),)), (), output),)
+
+    def for_case(self, values: Mapping[str, Array]) -> Self:
+        """For the literal model: the layer with one case's values of its `per_case` tensors."""
+        if not self.per_case:
+            return self
+        layer = copy(self)
+        own = {name: replace(self.tensors[name], values=values[name]) for name in self.per_case}
+        vars(layer)["tensors"] = self.tensors | own
+        return layer
 
     def literal(self, inputs: Sequence[Array]) -> Array:
         """One whole case by the literal model."""
@@ -107,10 +161,21 @@ class Layer(ABC, Generic[Schema]):
         return values
 
     @cached_property
-    def _plan(self) -> Plan:
-        return Plan(self.program, self.sources)
+    def wiring(self) -> dict[str, str]:
+        """For each name that the datapath reads, the network's name for the same array."""
+        maps = {input_name(n): source for n, source in enumerate(self.inputs)}
+        return maps | {name: f"{self.name}.{name}" for name in self.per_case}
 
-    def run(self, *inputs: Array) -> Array:
+    @cached_property
+    def _plan(self) -> Plan:
+        return Plan(self.datapath)
+
+    def run(self, maps: Mapping[str, Array]) -> Array:
         """A batch of cases by the fast engine, in the output type's own dtype."""
         with located(self.name):
-            return self._plan(*inputs).astype(self.output.type.dtype, copy=False)
+            return self._plan({own: maps[name] for own, name in self.wiring.items()})
+
+    def literal_steps(self, maps: Mapping[str, Array], case: int, at: Sequence[int]) -> exact.Steps:
+        """One output of one case of a batch."""
+        layer = self.for_case({name: maps[self.wiring[name]][case] for name in self.per_case})
+        return layer.steps([maps[name][case] for name in self.inputs], *at)

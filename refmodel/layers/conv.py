@@ -1,19 +1,19 @@
 """op = "conv"."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import cached_property
 from typing import Annotated, Literal
 
 from pydantic import StrictBool, StrictInt
 
 from refmodel import exact
+from refmodel.datapath import Edge, Gather
+from refmodel.datapath.moves import Flip, Moves
 from refmodel.errors import InputError
 from refmodel.exact import Read
 from refmodel.fixed import Array, Range
 from refmodel.layers.mac import MacFields, MacLayer
 from refmodel.layers.schema import AnyCase, Count, Padding, Pair, require_stored
-from refmodel.primitives import WindowMac
 from refmodel.shapes import Window
 
 
@@ -50,7 +50,10 @@ class Conv(MacLayer[ConvFields]):
         return f.filters, channels // f.groups, *f.kernel
 
     @cached_property
-    def pad_value(self) -> int:
+    def pad_value(self) -> int | None:
+        """None for a type that cannot store the real zero that padding stands for."""
+        if self.fields.pad_value is None and self.source.type.is_bipolar:
+            return None
         value = self.source.zero_point if self.fields.pad_value is None else self.fields.pad_value
         require_stored("pad_value", Range(value, value), self.source.type)
         return value
@@ -60,15 +63,16 @@ class Conv(MacLayer[ConvFields]):
         top, left, _, _ = self.window.padding
         first_channel = depth // (f.filters // f.groups) * self.weight_shape[1]
 
-        def operands(channel: int, i: int, j: int) -> tuple[Read, tuple[int, ...]]:
+        def operands(channel: int, i: int, j: int) -> tuple[Read | None, tuple[int, ...]]:
             row = height * f.stride[0] + i * f.dilation[0] - top
             column = width * f.stride[1] + j * f.dilation[1] - left
             if f.pad_mode == "edge":
                 row, column = min(max(row, 0), rows - 1), min(max(column, 0), columns - 1)
+            x = None
             if 0 <= row < rows and 0 <= column < columns:
                 at = (first_channel + channel, row, column)
                 x = Read("input", at, inputs[0].item(at))
-            else:
+            elif self.pad_value is not None:
                 x = Read("input", None, self.pad_value)
             if f.flip_kernel:
                 i, j = f.kernel[0] - 1 - i, f.kernel[1] - 1 - j
@@ -76,8 +80,9 @@ class Conv(MacLayer[ConvFields]):
 
         return self.multiply_accumulate(depth, operands)
 
-    def place(self, op: WindowMac) -> WindowMac:
-        f = self.fields
-        weights = op.weights[:, :, ::-1, ::-1].copy() if f.flip_kernel else op.weights
-        pad = None if f.pad_mode == "edge" else self.pad_value
-        return replace(op, weights=weights, pad=pad, groups=f.groups)
+    def windows(self) -> Gather:
+        edge = Edge.NEAREST if self.fields.pad_mode == "edge" else Edge.PADDING
+        return self.gather(window=self.window, fill=self.pad_value, edge=edge, groups=self.fields.groups)
+
+    def weight_moves(self) -> Moves:
+        return (Flip((2, 3)),) if self.fields.flip_kernel else ()

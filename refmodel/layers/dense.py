@@ -1,14 +1,14 @@
 """op = "dense"."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 from refmodel import exact
+from refmodel.datapath import Gather
+from refmodel.datapath.moves import Reshape
 from refmodel.exact import Read
 from refmodel.fixed import Array
 from refmodel.layers.mac import MacFields, MacLayer
 from refmodel.layers.schema import Count
-from refmodel.primitives import WindowMac
 from refmodel.shapes import Window
 
 
@@ -36,5 +36,5 @@ class Dense(MacLayer[DenseFields]):
 
         return self.multiply_accumulate(depth, operands)
 
-    def place(self, op: WindowMac) -> WindowMac:
-        return replace(op, source=replace(op.source, shape=(self.source.size, 1, 1)))
+    def windows(self) -> Gather:
+        return self.gather(moves=(Reshape((self.source.size, 1, 1)),))

@@ -1,15 +1,15 @@
 """op = "flatten"."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import cached_property
 
 from refmodel import exact
+from refmodel.datapath import Datapath
+from refmodel.datapath.moves import Pad, Reshape, Transpose
 from refmodel.exact import Read, Step
-from refmodel.fixed import Array, MapSpec
+from refmodel.fixed import Array
 from refmodel.layers.base import Layer, LayerFields
 from refmodel.order import MAP_AXES, Order
-from refmodel.primitives import Permute, Program
 
 
 class FlattenFields(LayerFields):
@@ -22,10 +22,6 @@ class Flatten(Layer[FlattenFields]):
     @cached_property
     def order(self) -> Order:
         return Order.layout(self.fields.order, MAP_AXES, self.source.shape)
-
-    @property
-    def output(self) -> MapSpec:
-        return replace(self.source, shape=(self.order.slots, 1, 1))
 
     def steps(self, inputs: Sequence[Array], depth: int, height: int, width: int) -> exact.Steps:
         index = dict.fromkeys(MAP_AXES, 0)
@@ -40,6 +36,20 @@ class Flatten(Layer[FlattenFields]):
         yield Step("read", x.value, self.source.type.fraction, (x,))
         return x.value
 
-    @property
-    def program(self) -> Program:
-        return (Permute(self.source, self.order),)
+    def lower(self) -> Datapath:
+        """Pad each axis to whole tiles, split it into its digits, and put those in order."""
+        order = self.order
+        digits = sorted(
+            range(len(order.terms)),
+            key=lambda n: (order.axes.index(order.terms[n].axis), -order.terms[n].divisor),
+        )
+        whole = [1] * len(order.axes)
+        for term, extent in zip(order.terms, order.extents, strict=True):
+            whole[order.axes.index(term.axis)] *= extent
+        moves = (
+            Pad((0, 0, 0), tuple(n - size for n, size in zip(whole, order.shape, strict=True))),
+            Reshape(tuple(order.extents[n] for n in digits)),
+            Transpose(tuple(digits.index(n) for n in range(len(digits)))),
+            Reshape((order.slots, 1, 1)),
+        )
+        return self.only_moving(moves)

@@ -4,8 +4,8 @@ from decimal import MAX_EMAX, MIN_EMIN, ROUND_FLOOR, Decimal, localcontext
 
 import numpy as np
 
+from refmodel.datapath import QUARTERS
 from refmodel.fixed import Array
-from refmodel.primitives import QUARTERS
 
 _FLOAT_ERROR = 2.0**-44  # relative; hundreds of times that of any libm's exp or tanh
 

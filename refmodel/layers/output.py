@@ -1,202 +1,333 @@
-"""The output stage that ends most layers: scale, round, offset, activate, clamp, overflow."""
+"""One output table: scale, round, offset, activate, clamp, overflow."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from fractions import Fraction
-from typing import Annotated, Self
+from functools import cached_property
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
-from pydantic import Field, StrictInt
+from pydantic import Field, model_serializer
 
-from refmodel import exact, limits, ranges
-from refmodel.engine.cast import move_point
+from refmodel import exact
+from refmodel.datapath import (
+    Bounds,
+    BySign,
+    Chain,
+    Clamp,
+    Limit,
+    Offset,
+    Parameter,
+    Scale,
+    Shifts,
+    Stage,
+    Stages,
+    Thresholds,
+)
 from refmodel.errors import InputError, located
 from refmodel.exact import Read, Step
-from refmodel.fixed import SIGNIFICANT_BITS, Array, MapSpec, NumberType, Range, Rounding, Scaling
+from refmodel.fixed import SIGNIFICANT_BITS, Cast, MapSpec, NumberType, Range, Rounding, Scaling
+from refmodel.layers.factors import Factor, FactorFields, literal_factor
+from refmodel.layers.loaded import Constant, Constants, Key, Loaded, Places, holding, tensor_name
 from refmodel.layers.schema import (
+    Activation,
+    AnyCase,
     CastFields,
     Ends,
-    PerChannel,
+    RuleName,
     ScalingName,
-    require_channels,
     require_stored,
+    require_zero_point,
 )
 from refmodel.layers.tensors import Tensor
-from refmodel.primitives import Rescale, per_channel
-from refmodel.ranges import Bounds
 
-_FLOAT_EXPONENTS = 60  # keeps every product of a float rule well inside float32's normal numbers
+Tensors = Mapping[str, Tensor]
 
 
-class OutputFields(CastFields):
-    multiplier: PerChannel[Annotated[StrictInt, Field(ge=0, lt=1 << 63)]] = (1,)
-    shift: PerChannel[Annotated[StrictInt, Field(ge=-limits.SUM_BITS, le=limits.SUM_BITS)]] = (0,)
+class SlopeFields(FactorFields):
+    """What a leaky ReLU or a PReLU does to negative values."""
+
+    ALTERNATIVES = (("multiplier", "shifts"), ("shift", "shifts"))
+
+    shifts: Annotated[tuple[Places, ...], Field(min_length=1, max_length=64)] | None = None
+    rounding: RuleName | None = None
+    at: Annotated[Literal["output", "scale"], AnyCase] = "output"
+
+    @model_serializer(mode="wrap")
+    def _without_unused(self, write: Callable[[Self], dict[str, Any]]) -> dict[str, Any]:
+        unused = ("multiplier", "shift") if self.shifts else ()
+        return {key: value for key, value in write(self).items() if key not in unused}
+
+
+class OutputFields(CastFields, FactorFields):
     scaling: ScalingName = Scaling.ONCE
-    zero_point: StrictInt | None = None
+    first_rounding: RuleName | None = None
+    offset: Constants | None = None
+    zero_point: Constant | None = None
     clamp: Ends | None = None
 
-    @property
-    def scales(self) -> bool:
-        return set(self.multiplier) != {1} or set(self.shift) != {0}
+
+class StageFields(OutputFields):
+    """An output table on the way to the last one."""
+
+    activation: Activation = "none"
+    slope: SlopeFields | None = None
 
 
 @dataclass(frozen=True, eq=False)
 class OutputStage:
+    key: Key
     fields: OutputFields
-    relu: bool
-    bias: Tensor | None  # a bias at the output
-    op: Rescale
-    included: int = 0  # how much of the zero point the incoming value already has
+    loaded: Loaded
+    channels: int
+    fraction: int
+    """The binary point of what it is given."""
+    source: Bounds | None = None
+    """What it is given. Without this, a table with no type is left with none."""
+    activation: str = "none"
+    slope: SlopeFields | None = None
+    slope_key: Key = ("slope",)
+    divisor: Parameter | None = None
+    bias: Parameter | None = None
+    keeps: MapSpec | None = None
+    """Without a type in `fields`, the result is like this map or, lacking that, exact."""
+    included: int | None = None
+    """For a value that already counts in output steps: how much of a zero point it has."""
 
-    @classmethod
-    def resolve(
-        cls,
-        fields: OutputFields,
-        activation: str,
-        source: Bounds,
-        channels: int,
-        *,
-        subtract: int = 0,
-        divisor: Array | None = None,
-        bias: Tensor | None = None,
-        keeps: MapSpec | None = None,
-    ) -> Self:
-        """Without a type in `fields`, the result is like `keeps` or, lacking that, exact."""
-        with located("output"):
-            require_channels("multiplier", fields.multiplier, channels)
-            require_channels("shift", fields.shift, channels)
-            fraction = source.fraction + max(*fields.shift, 0)
-            fraction = max(fraction, bias.type.fraction) if bias else fraction
-            cast = fields.cast(keeps.type if keeps else NumberType(True, limits.SUM_BITS, fraction))
-            inherited = keeps.zero_point if keeps and fields.type in (None, keeps.type) else 0
-            op = Rescale(
-                cast,
-                subtract,
-                per_channel(fields.multiplier),
-                per_channel(fields.shift),
-                divisor,
-                fields.scaling,
-                lined_up(bias, cast.type.fraction, cast.rounding) if bias else per_channel(0),
-                inherited if fields.zero_point is None else fields.zero_point,
-                activation == "relu",
-                Range(*fields.clamp) if fields.clamp else None,
+    @property
+    def table(self) -> str:
+        return ".".join(map(str, self.key))
+
+    def _name(self, word: str) -> str:
+        return tensor_name((*self.key, word))
+
+    @cached_property
+    def _declared(self) -> NumberType | None:
+        return self.fields.type or (self.keeps.type if self.keeps else None)
+
+    @cached_property
+    def _factor(self) -> Factor:
+        return Factor.load(self.key, self.fields, self.loaded, self.channels, self.source)
+
+    @cached_property
+    def _slope_factor(self) -> Factor | None:
+        if (self.activation == "leaky") != (self.slope is not None):
+            raise InputError(
+                'activation = "leaky" and slope go together; give both, '
+                "with a slope such as { multiplier = 13, shift = 7 } or { shifts = [4, 5] }"
             )
-            if not (fields.type or keeps):
-                ends = (*ranges.clamped(op, source).range, op.zero_point, *(op.clamp or ()))
-                exact_type = NumberType.holding(Range(min(ends), max(ends)), fraction)
-                op = replace(op, cast=replace(cast, type=exact_type))
-            require_stored("zero_point", Range(op.zero_point, op.zero_point), op.cast.type)
-            if op.clamp:
-                require_stored("clamp", op.clamp, op.cast.type)
-            _require_usable_scaling(op, source)
-        return cls(fields, op.relu, bias, op)
+        slope = self.slope
+        if slope and slope.at == "scale" and (slope.shifts or slope.rounding):
+            raise InputError(
+                'a slope at "scale" is a multiplier and a shift, rounded as the output is; '
+                "drop its shifts and rounding"
+            )
+        if slope is None or slope.shifts:
+            return None
+        with located("slope"):
+            return Factor.load(self.slope_key, slope, self.loaded, self.channels, None)
 
-    def having(self, included: int) -> Self:
-        """For a value that already includes a zero point."""
-        return replace(self, op=replace(self.op, bias=per_channel(-included)), included=included)
+    @cached_property
+    def _added(self) -> list[Parameter]:
+        """What is added after the rounding. Listed offsets count in output steps."""
+        added, offset = [self.bias] if self.bias else [], self.fields.offset
+        if offset is not None:
+            type = holding(offset, 32, 64) if isinstance(offset, tuple) else NumberType(True, 32)
+            self.loaded.constants((*self.key, "offset"), offset, self.channels, type)
+            added.append(self.loaded.parameter(self._name("offset"), not isinstance(offset, tuple)))
+        return added
 
-    def require_plain(self, key: str, fraction: int) -> None:
-        """Refuse any scaling after a rule that gives stored values itself."""
-        scales = self.fields.scales or self.fields.scaling is not Scaling.ONCE
-        if scales or self.op.cast.type.fraction != fraction:
+    @cached_property
+    def point(self) -> int:
+        """The binary point to which it rounds. Without a type, or for a sign, nothing is lost."""
+        if self._declared and not self._declared.is_bipolar:
+            return self._declared.fraction
+        if self.divisor:
+            raise InputError('an average must be rounded; give it a type such as "s16f8"')
+        factors = [self._factor]
+        if self._slope_factor and self.slope and self.slope.at == "scale":
+            factors.append(self._slope_factor)
+        point = self.fraction + max(0, *(factor.most_places for factor in factors))
+        return max([point, *(each.point for each in self._added if each.fraction is not None)])
+
+    @cached_property
+    def zero_point(self) -> int:
+        given = self.fields.zero_point
+        if given is None:
+            keeps = self.keeps
+            return keeps.zero_point if keeps and self.fields.type in (None, keeps.type) else 0
+        if isinstance(given, int):
+            return given
+        type = self._declared or NumberType(True, 32)
+        return int(self.loaded.constants((*self.key, "zero_point"), given, 1, type).values[0])
+
+    @cached_property
+    def cast(self) -> Cast | None:
+        fields, type = self.fields, self._declared
+        if type is None and self.source is not None:
+            reached = Chain(self._unlimited, self.source).result.range
+            ends = (*reached, self.zero_point, *(fields.clamp or ()))
+            type = NumberType.holding(Range(min(ends), max(ends)), self.point)
+        return Cast(type, fields.rounding, fields.overflow) if type else None
+
+    @property
+    def type(self) -> NumberType:
+        assert self.cast
+        return self.cast.type
+
+    @cached_property
+    def stages(self) -> Stages:
+        """The lowering."""
+        with located(self.table):
+            stages, cast = self._unlimited, self.cast
+            if cast is None:
+                return stages
+            require_zero_point(Range(self.zero_point, self.zero_point), cast.type)
+            if self.fields.clamp:
+                require_stored("clamp", Range(*self.fields.clamp), cast.type)
+            if self.zero_point and self._name("zero_point") not in self.loaded.tensors:
+                stored = np.array([self.zero_point], cast.type.dtype)
+                self.loaded.tensors[self._name("zero_point")] = Tensor(stored, cast.type, ("depth",))
+        if cast.type.is_bipolar and self.included is None:
+            zero = Parameter(np.zeros((1, 1), object))
+            return *stages, Thresholds(zero, 0, table=self.table, role="sign")
+        return *stages, Limit(cast.type, cast.overflow, table=self.table, role="limit")
+
+    @cached_property
+    def _unlimited(self) -> Stages:
+        fields, table, slope = self.fields, self.table, self.slope
+        stages: list[Stage] = [self._scale(self._factor, table)]
+        if self._slope_factor and slope and slope.at == "scale":
+            negative = self._scale(self._slope_factor, self._slope_table)
+            stages = [BySign((negative,), (stages[0],), table=table, role="slope")]
+        for amount in self._added:
+            role = "bias" if amount is self.bias else "offset"
+            if amount.fraction is not None:
+                amount = amount.then(Scale(self.point, self._added_rounding, role="line up"))
+            stages.append(Offset(amount, table=table, role=role))
+        if slope and slope.at == "output":
+            stages.append(BySign((self._leak(slope),), table=table, role="slope"))
+        if added := self.zero_point - (self.included or 0):
+            stages.append(Offset(Parameter.of(added), table=table, role="zero_point"))
+        if self.activation == "relu":
+            stages.append(Clamp(self.zero_point, table=table, role="activation"))
+        if fields.clamp:
+            stages.append(Clamp(*fields.clamp, table=table, role="clamp"))
+        return tuple(stages)
+
+    @property
+    def _slope_table(self) -> str:
+        return ".".join(map(str, self.slope_key))
+
+    @property
+    def _added_rounding(self) -> Rounding:
+        """For a bias that is finer than the output. A constant is sized for the sum, not for it."""
+        rule = self.fields.rounding
+        return rule if isinstance(rule, Rounding) else Rounding.FLOOR
+
+    def _scale(self, factor: Factor, table: str) -> Scale:
+        fields = self.fields
+        if fields.first_rounding and fields.scaling is not Scaling.TWICE:
+            raise InputError('first_rounding is for scaling = "twice"; add that or drop it')
+        scale = Scale(
+            self.point,
+            fields.rounding,
+            factor.multiplier,
+            factor.shift,
+            self.divisor,
+            fields.scaling,
+            fields.first_rounding or Rounding.HALF_UP,
+            table=table,
+            role="scale",
+        )
+        factor.require_usable(scale, self.fraction, self.source)
+        return scale
+
+    def _leak(self, slope: SlopeFields) -> Stage:
+        rounding, table = slope.rounding or Rounding.FLOOR, self._slope_table
+        if factor := self._slope_factor:
+            return Scale(None, rounding, factor.multiplier, factor.shift, table=table, role="scale")
+        assert slope.shifts
+        return Shifts(slope.shifts, rounding, table=table, role="scale")
+
+    def having(self, key: str, included: int, fraction: int) -> "OutputStage":
+        """For a rule that gives stored values itself, with this much of a zero point in them."""
+        stage = replace(self, included=included)
+        scales = self.fields.scales or self.fields.scaling is not Scaling.ONCE or self.slope
+        if scales or stage.point != fraction:
             raise InputError(
                 f"{key} gives stored values, so output cannot scale them; drop its multiplier, "
-                f"shift and scaling, and give it a type with {fraction} fraction bits"
+                f"shift, scaling and slope, and give it a type with {fraction} fraction bits"
             )
+        return stage
 
-    def spec(self, shape: tuple[int, int, int]) -> MapSpec:
-        return MapSpec(shape, self.op.cast.type, self.op.zero_point)
-
-    def tensors(self, prefix: str = "") -> dict[str, Tensor]:
-        """The multipliers, shifts and zero point, where the stage has any."""
-        found = {}
-        if self.fields.scales:
-            multipliers, shifts = np.broadcast_arrays(self.fields.multiplier, self.fields.shift)
-            wide = NumberType(True, 32 if multipliers.max() < 1 << 31 else 64)
-            found["multiplier"] = multipliers, wide
-            found["shift"] = shifts, NumberType(True, 8 if abs(shifts).max() < 128 else 16)
-        if self.op.zero_point:
-            found["zero_point"] = np.array([self.op.zero_point]), self.op.cast.type
-        return {
-            prefix + name: Tensor(values.astype(type.dtype), type, ("depth",))
-            for name, (values, type) in found.items()
-        }
-
-    def steps(self, value: int | Fraction, fraction: int, channel: int) -> exact.Steps:
-        """The literal output stage, for a value that counts steps of 2**-fraction."""
-        value = yield from self._scale(value, fraction, channel)
-        cast, point = self.op.cast, self.op.cast.type.fraction
-        if self.bias:
-            stored = int(self.bias.values[channel])
-            bias = exact.scaled(stored, point - self.bias.type.fraction)
-            value += exact.round_to_integer(bias, cast.rounding)
-            yield Step("add bias", value, point, (Read("bias", (channel,), stored),))
-        if self.op.zero_point != self.included:
-            value += self.op.zero_point - self.included
+    def steps(self, tensors: Tensors, value: int | Fraction, channel: int) -> exact.Steps:
+        """The literal model, for a value that counts steps of 2**-fraction."""
+        point, slope = self.point, self.slope
+        is_sloped = slope is not None and slope.at == "scale" and value < 0
+        factor_key, factor = (self.slope_key, slope) if slope and is_sloped else (self.key, self.fields)
+        multiplier, shift = literal_factor(tensors, factor_key, factor, channel)
+        value = yield from self._literal_scale(value, multiplier, shift)
+        for amount in self._added:
+            values = tensors[amount.name].values
+            added = Read(amount.name, (channel % len(values),), int(values[channel % len(values)]))
+            places = 0 if amount.fraction is None else point - amount.point
+            value += exact.round_to_integer(exact.scaled(added.value, places), self._added_rounding)
+            yield Step("add bias" if amount is self.bias else "add offset", value, point, (added,))
+        if slope and slope.at == "output" and value < 0:
+            value = yield from self._literal_leak(tensors, slope, value, channel)
+        if self.zero_point != (self.included or 0):
+            value += self.zero_point - (self.included or 0)
             yield Step("add zero point", value, point)
-        if self.relu and value < self.op.zero_point:
-            value = self.op.zero_point
+        if self.activation == "relu" and value < self.zero_point:
+            value = self.zero_point
             yield Step("relu", value, point)
         if self.fields.clamp:
             low, high = self.fields.clamp
             if not low <= value <= high:
                 value = low if value < low else high
                 yield Step("clamp", value, point)
-        return (yield from exact.overflow(value, cast))
+        if self.cast is None:
+            return value
+        if self.cast.type.is_bipolar and self.included is None:
+            yield Step("sign bit, inverted", int(value >= 0), 0)
+            return int(value >= 0)
+        return (yield from exact.overflow(value, self.cast))
 
-    def _scale(self, value: int | Fraction, fraction: int, channel: int) -> exact.Steps:
-        fields, point = self.fields, self.op.cast.type.fraction
-        multiplier = fields.multiplier[channel % len(fields.multiplier)]
-        shift = fields.shift[channel % len(fields.shift)]
+    def _literal_scale(self, value: int | Fraction, multiplier: int, shift: int) -> exact.Steps:
+        fields, fraction, point = self.fields, self.fraction, self.point
         precision = SIGNIFICANT_BITS.get(fields.scaling)
         if precision:
             value = exact.round_to_float(value, precision)
             yield Step(f"to {fields.scaling}", value, fraction)
-        value = exact.scaled(value * multiplier, point - fraction - shift)
-        yield Step(f"times {multiplier}/2^{shift}" if fields.scales else "align", value, point)
+        dropped = shift + fraction - point
+        value = exact.scaled(value * multiplier, -dropped)
+        is_scaled = (multiplier, shift) != (1, 0)
+        yield Step(f"times {multiplier}/2^{shift}" if is_scaled else "align", value, point)
         if precision:
             value = exact.round_to_float(value, precision)
             yield Step(f"to {fields.scaling}", value, point)
         if fields.scaling is Scaling.TWICE:
             # A 32-bit high multiply drops the first 31 bits. The rest go in the second rounding.
             rest = max(shift + max(fraction - point, 0) - 31, 0)
+            first = fields.first_rounding or Rounding.HALF_UP
             high = yield from exact.rounding(
-                exact.scaled(value, rest), point + rest, Rounding.HALF_UP
+                exact.scaled(value, rest), point + rest, first, dropped - rest
             )
-            value = exact.scaled(high, -rest)
-        return (yield from exact.rounding(value, point, fields.rounding))
+            value, dropped = exact.scaled(high, -rest), rest
+        return (yield from exact.rounding(value, point, fields.rounding, dropped))
 
-
-def lined_up(bias: Tensor, fraction: int, rounding: Rounding) -> Array:
-    """A bias in output steps, for the lowering."""
-    places = fraction - bias.type.fraction
-    return move_point(per_channel(bias.values.tolist()), places, rounding)
-
-
-def _require_usable_scaling(op: Rescale, source: Bounds) -> None:
-    if op.divisor is not None and op.scaling is not Scaling.ONCE:
-        raise InputError(f'an average is rounded once; for scaling "{op.scaling}", use mode "sum"')
-    precision = SIGNIFICANT_BITS.get(op.scaling)
-    if precision is None:
-        return
-    multipliers, shifts = np.broadcast_arrays(*op.factor(source.fraction))
-    for multiplier, shift in zip(multipliers.flat, shifts.flat, strict=True):
-        factor = Fraction(multiplier, 1 << shift)
-        in_range = not factor or abs(multiplier.bit_length() - shift) <= _FLOAT_EXPONENTS
-        if exact.round_to_float(factor, precision) != factor or not in_range:
-            raise InputError(
-                f"{multiplier}/2^{shift} does not suit scaling {op.scaling}; use a multiplier of "
-                f"at most {precision} bits, and a factor between 2^-60 and 2^60"
-            )
-    if source.range.moved(-op.subtract).magnitude > 1 << 53:
-        raise InputError(f'scaling {op.scaling} takes sums of up to 54 bits; use "once"')
-
-
-def float_zero_point(fields: OutputFields | None, sources: Sequence[MapSpec]) -> int:
-    """The output zero point of a layer with `float_scales`, whose inputs must be small integers."""
-    if fields is None or fields.type is None or fields.zero_point is None:
-        raise InputError("float_scales needs output.type and output.zero_point; add them")
-    for type in (fields.type, *(source.type for source in sources)):
-        if type.bits > 16 or type.fraction:
-            raise InputError(f"float_scales is for integers of up to 16 bits, not {type}")
-    return fields.zero_point
+    def _literal_leak(
+        self, tensors: Tensors, slope: SlopeFields, value: int, channel: int
+    ) -> exact.Steps:
+        if slope.shifts:
+            factors = [(1, shift) for shift in slope.shifts]
+        else:
+            factors = [literal_factor(tensors, self.slope_key, slope, channel)]
+        total = 0
+        for multiplier, shift in factors:
+            part = exact.scaled(value * multiplier, -shift)
+            yield Step(f"slope {multiplier}/2^{shift}", part, self.point)
+            total += yield from exact.rounding(part, self.point, slope.rounding or Rounding.FLOOR, shift)
+        yield Step("leaky relu", total, self.point)
+        return total

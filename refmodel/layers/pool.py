@@ -1,7 +1,6 @@
 """op = "pool"."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Mapping, Sequence
 from fractions import Fraction
 from functools import cached_property
 from typing import Annotated, Literal
@@ -9,23 +8,35 @@ from typing import Annotated, Literal
 import numpy as np
 from pydantic import StrictBool
 
-from refmodel import exact, ranges
+from refmodel import exact
+from refmodel.datapath import (
+    QUARTERS,
+    Chain,
+    Datapath,
+    FloatMean,
+    Largest,
+    Operand,
+    OverTaps,
+    Parameter,
+    Reduce,
+    Stages,
+    centring,
+)
 from refmodel.errors import InputError
 from refmodel.exact import Read, Step, float32
-from refmodel.fixed import Array, MapSpec
-from refmodel.layers.base import Layer
-from refmodel.layers.loops import Accumulator, LoopFields, Loops
-from refmodel.layers.output import OutputFields, OutputStage, float_zero_point
+from refmodel.fixed import Array
+from refmodel.layers.base import Layer, Variant
+from refmodel.layers.finish import Finish, float_zero_point
+from refmodel.layers.loops import Adders, LoopFields, loop_nest
 from refmodel.layers.schema import AnyCase, Padding, Pair, Scale
-from refmodel.layers.tensors import Tensor
-from refmodel.order import Order
-from refmodel.primitives import FloatAverage, Program, WindowMac, WindowMax
-from refmodel.ranges import Bounds
+from refmodel.order import OUTPUT_AXES, TAP_AXES, Order
 from refmodel.shapes import Window
+
+_SUM_KEYS = ("accumulator", "levels", "spill")
 
 
 class PoolFields(LoopFields):
-    ALTERNATIVES = (("sum_of", "float_scales"), ("accumulator", "float_scales"))
+    ALTERNATIVES = tuple((key, "float_scales") for key in ("sum_of", *_SUM_KEYS))
 
     mode: Annotated[Literal["max", "avg", "sum"], AnyCase]
     kernel: Pair
@@ -39,7 +50,7 @@ class PoolFields(LoopFields):
     @classmethod
     def takes(cls, table: Mapping[str, object], key: str) -> bool:
         has_no_sum = str(table.get("mode")).lower() == "max" or "float_scales" in table
-        return super().takes(table, key) and not (key == "accumulator" and has_no_sum)
+        return super().takes(table, key) and not (key in _SUM_KEYS and has_no_sum)
 
 
 class Pool(Layer[PoolFields]):
@@ -59,53 +70,15 @@ class Pool(Layer[PoolFields]):
         return window
 
     @cached_property
-    def loops(self) -> Loops:
-        return Loops.resolve(self.fields, self.source.shape[0], 1, self.window)
-
-    @property
     def nest(self) -> Order:
-        return self.loops.nest
+        return loop_nest(self.fields, self.source.shape[0], 1, self.window)
 
     @cached_property
-    def accumulator(self) -> Accumulator:
-        f, fraction = self.fields, self.source.type.fraction
-        if f.accumulator and f.mode == "max":
-            raise InputError("max pooling has no accumulator; drop that key")
-        cast = f.accumulator.resolve(fraction) if f.accumulator else None
-        return Accumulator(cast, cast.type.fraction if cast else fraction)
-
-    @cached_property
-    def stage(self) -> OutputStage:
-        f, source = self.fields, self.source
-        fields = f.output or OutputFields()
-        if f.mode != "avg" and (f.sum_of == "stored" or f.float_scales):
-            raise InputError(f'sum_of and float_scales are for mode "avg", not "{f.mode}"')
-        stage = OutputStage.resolve(
-            fields,
-            f.activation,
-            ranges.after(self._reduce, [Bounds.of(source)]),
-            source.shape[0],
-            subtract=source.zero_point if f.mode == "max" else 0,
-            divisor=self.counts(f.count_padding)
-            if f.mode == "avg" and not f.float_scales
-            else None,
-            keeps=None if f.mode == "sum" else source,
-        )
-        if f.sum_of == "stored":
-            stage.require_plain('sum_of = "stored"', source.type.fraction)
-            return stage.having(source.zero_point)
-        if f.float_scales:
-            stage.require_plain("float_scales", 0)
-            return stage.having(stage.op.zero_point)
-        return stage
-
-    @cached_property
-    def output(self) -> MapSpec:
-        return self.stage.spec((self.source.shape[0], *self.window.outputs))
-
-    @property
-    def tensors(self) -> dict[str, Tensor]:
-        return self.stage.tensors()
+    def adders(self) -> Adders:
+        for key in _SUM_KEYS:
+            if getattr(self.fields, key) and self.fields.mode == "max":
+                raise InputError(f"max pooling has no {key}; drop that key")
+        return Adders.resolve(self.fields, self.nest, self.loaded, self.source.type.fraction)
 
     def steps(self, inputs: Sequence[Array], depth: int, height: int, width: int) -> exact.Steps:
         f, source = self.fields, self.source
@@ -125,70 +98,102 @@ class Pool(Layer[PoolFields]):
 
         def term(channel: int, i: int, j: int) -> exact.Steps:
             x = cells.get((i, j), Read("input", None, 0))
-            value = x.value - zero if (i, j) in cells and f.sum_of != "stored" else x.value
+            value = x.value
+            if (i, j) in cells and f.sum_of != "stored":
+                value = exact.centred(x.value, source.type, zero) if x.at else 0
             yield Step("read", value, fraction, (x,), (channel, i, j))
             return value
 
         if f.mode == "max":
             largest = source.type.range.low
-            for tap in (tap for tree in self.loops.trees for tap in tree):
+            for tap in (tap for _, taps in self.adders.steps for tap in taps.values()):
                 if (x := cells.get((tap[1], tap[2]))) and x.at:
                     largest = max(largest, x.value)
                     yield Step("max", largest, fraction, (x,), tap)
-            return (yield from self.stage.steps(largest - zero, fraction, depth))
+            largest = exact.centred(largest, source.type, zero)
+            return (yield from self.finish.steps(self.tensors, largest, depth))
         if f.float_scales:
-            return (yield from self._float_steps(cells, *map(float32, f.float_scales)))
-        total: int | Fraction = yield from self.accumulator.add_terms(0, self.loops, term, fraction)
+            return (yield from self._float_steps(depth, cells, *map(float32, f.float_scales)))
+        total: int | Fraction = yield from self.adders.add_terms(self.tensors, depth, 0, term)
         if f.mode == "avg":
             total = Fraction(total, len(cells))
-            yield Step(f"divide by {len(cells)}", total, self.accumulator.fraction)
-        return (yield from self.stage.steps(total, self.accumulator.fraction, depth))
+            yield Step(f"divide by {len(cells)}", total, self.adders.fraction)
+        return (yield from self.finish.steps(self.tensors, total, depth))
 
     def _float_steps(
-        self, cells: dict[tuple[int, int], Read], scale: Fraction, output_scale: Fraction
+        self, depth: int, cells: dict[tuple[int, int], Read], scale: Fraction, output_scale: Fraction
     ) -> exact.Steps:
         total = Fraction(0)
         for (i, j), x in cells.items():
             total = float32(total + float32(scale * (x.value - self.source.zero_point)))
             yield Step("float32 sum", total, 0, (x,), (0, i, j))
         mean = float32(float32(float32(total / len(cells)) / output_scale) + self.output.zero_point)
-        return (yield from self.stage.steps(mean, 0, 0))
+        return (yield from self.finish.steps(self.tensors, mean * 2**QUARTERS, depth))
 
-    def counts(self, with_padding: bool) -> Array:
+    @cached_property
+    def _counts(self) -> Parameter:
         """What each window is divided by."""
         counts = []
         for slide in (self.window.rows, self.window.columns):
-            before, after = (slide.before, slide.after) if with_padding else (0, 0)
+            before, after = (slide.before, slide.after) if self.fields.count_padding else (0, 0)
             reads = slide.reads()
             counts.append(((reads >= -before) & (reads < slide.size + after)).sum(axis=1))
-        return np.outer(counts[0], counts[1])
+        table = np.outer(counts[0], counts[1])[None]
+        return Parameter(table[:, :1, :1] if table.min() == table.max() else table)
+
+    @property
+    def _centring(self) -> Stages:
+        return centring(self.source.type, self.source.zero_point, "input")
 
     @cached_property
-    def _reduce(self) -> WindowMac | WindowMax | FloatAverage:
-        f, source, loops, accumulator = self.fields, self.source, self.loops, self.accumulator
+    def _combine(self) -> OverTaps:
+        f, source, channels = self.fields, self.source, self.source.shape[0]
+        loops, adders = (self.nest.only(TAP_AXES), self.nest.only(OUTPUT_AXES), channels), self.adders
+        if f.mode != "avg" and (f.sum_of == "stored" or f.float_scales):
+            raise InputError(f'sum_of and float_scales are for mode "avg", not "{f.mode}"')
         if f.mode == "max":
-            return WindowMax(source, self.window)
+            return Largest((Operand(source.type),), *loops)
+        operand = Operand(source.type, self._centring)
         if f.float_scales:
             zero_point = float_zero_point(f.output, self.sources)
-            return FloatAverage(
-                source, self.window, self.counts(f.count_padding), f.float_scales, zero_point
-            )
+            return FloatMean((operand,), *loops, self._counts, f.float_scales, zero_point)
         if f.sum_of == "stored":
             if f.count_padding and source.zero_point:
                 raise InputError('sum_of = "stored" counts no padding; drop count_padding')
-            source = replace(source, zero_point=0)
-        return WindowMac(
-            source,
-            self.window,
-            np.ones((source.shape[0], 1, *f.kernel), np.int64),
-            0,
-            loops.taps,
-            pad=source.zero_point,
-            groups=source.shape[0],
-            unrolled=loops.unrolled,
-            accumulator=accumulator.cast,
-        )
+            operand = Operand(source.type)
+        ones = Parameter(np.ones((channels, 1, *f.kernel), np.int64))
+        return Reduce((operand,), groups=channels, weights=ones, **adders.lowered())
 
-    @property
-    def program(self) -> Program:
-        return self._reduce, self.stage.op
+    @cached_property
+    def finish(self) -> Finish:
+        f, source, values = self.fields, self.source, self._combine.bounds
+        finish = Finish.resolve(
+            f,
+            self.loaded,
+            Chain(self._centring, values).result if f.mode == "max" else values,
+            source.shape[0],
+            divisor=self._counts if f.mode == "avg" and not f.float_scales else None,
+            keeps=None if f.mode == "sum" else source,
+        )
+        if f.sum_of == "stored":
+            return finish.having('sum_of = "stored"', source.zero_point, source.type.fraction)
+        if f.float_scales:
+            return finish.having("float_scales", finish.last.zero_point, 0)
+        return finish
+
+    def lower(self) -> Datapath:
+        gather = self.gather(window=self.window, groups=self.source.shape[0])
+        shape = (self.source.shape[0], *self.window.outputs)
+        first = self._centring if self.fields.mode == "max" else ()
+        return (self.finish.node([gather], self._combine, shape, first),)
+
+    def variants(self) -> Iterator[Variant]:
+        f = self.fields
+        if f.mode == "sum" or f.kernel == (1, 1):
+            return
+        other, word = ("max", "maximum") if f.mode == "avg" else ("avg", "average")
+        dropped = {key: None for key in (*_SUM_KEYS, "sum_of", "float_scales") if getattr(f, key)}
+        yield Variant("pool_mode", f"takes the {word} of each window", {"mode": other} | dropped)
+        if f.mode == "avg" and any(self.window.padding):
+            words = f"{'does not count' if f.count_padding else 'counts'} padding in the divisor"
+            yield Variant("pool_divide", words, {"count_padding": not f.count_padding})

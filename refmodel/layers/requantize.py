@@ -4,58 +4,37 @@ from collections.abc import Sequence
 from functools import cached_property
 
 from refmodel import exact
+from refmodel.datapath import Bounds, Chain, Datapath, Map, Operand, Stages, centring
 from refmodel.exact import Read, Step
 from refmodel.fixed import Array, MapSpec
-from refmodel.layers.base import Layer, LayerFields
-from refmodel.layers.output import OutputFields, OutputStage
-from refmodel.layers.schema import Activation
-from refmodel.layers.tensors import Tensor
-from refmodel.primitives import Program
-from refmodel.ranges import Bounds
+from refmodel.layers.base import Layer
+from refmodel.layers.finish import Finish, FinishFields
 
 
-class RequantizeFields(LayerFields):
-    output: OutputFields | None = None
-    activation: Activation = "none"
-
-
-class Requantize(Layer[RequantizeFields]):
-    SCHEMA = RequantizeFields
-
-    @cached_property
-    def stage(self) -> OutputStage:
-        return rescaling(self.source, self.fields.output, self.fields.activation)
-
-    @property
-    def output(self) -> MapSpec:
-        return self.stage.spec(self.source.shape)
-
-    @property
-    def tensors(self) -> dict[str, Tensor]:
-        return self.stage.tensors()
+class Requantize(Layer[FinishFields]):
+    SCHEMA = FinishFields
 
     def steps(self, inputs: Sequence[Array], depth: int, height: int, width: int) -> exact.Steps:
-        return read_through(self.stage, self.source, "input", inputs[0], (depth, height, width))
+        value = yield from read(self.source, "input", inputs[0], (depth, height, width))
+        return (yield from self.finish.steps(self.tensors, value, depth))
 
-    @property
-    def program(self) -> Program:
-        return (self.stage.op,)
+    @cached_property
+    def _centring(self) -> Stages:
+        return centring(self.source.type, self.source.zero_point, "input")
+
+    @cached_property
+    def finish(self) -> Finish:
+        values = Chain(self._centring, Bounds.of(self.source.type)).result
+        return Finish.resolve(self.fields, self.loaded, values, self.source.shape[0])
+
+    def lower(self) -> Datapath:
+        passed_on = Map((Operand(self.source.type),))
+        return (self.finish.node([self.gather()], passed_on, self.source.shape, self._centring),)
 
 
-def rescaling(source: MapSpec, fields: OutputFields | None, activation: str) -> OutputStage:
-    """An output stage that reads a feature map directly."""
-    return OutputStage.resolve(
-        fields or OutputFields(),
-        activation,
-        Bounds.of(source),
-        source.shape[0],
-        subtract=source.zero_point,
-    )
-
-
-def read_through(
-    stage: OutputStage, source: MapSpec, name: str, values: Array, at: tuple[int, int, int]
-) -> exact.Steps:
+def read(source: MapSpec, name: str, values: Array, at: tuple[int, int, int]) -> exact.Steps:
+    """For the literal model: one element of a map, less its zero point."""
     x = Read(name, at, values.item(at))
-    yield Step("read", x.value - source.zero_point, source.type.fraction, (x,))
-    return (yield from stage.steps(x.value - source.zero_point, source.type.fraction, at[0]))
+    value = exact.centred(x.value, source.type, source.zero_point)
+    yield Step("read", value, source.type.fraction, (x,))
+    return value

@@ -2,6 +2,7 @@
 
 import reprlib
 from collections.abc import Callable
+from dataclasses import asdict
 from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar, get_args
 
 from pydantic import (
@@ -19,7 +20,17 @@ from pydantic import (
 
 from refmodel import limits
 from refmodel.errors import InputError, unknown_name
-from refmodel.fixed import Cast, NumberType, Overflow, Range, Rounding, Scaling
+from refmodel.fixed import (
+    AddThenShift,
+    Cast,
+    NumberType,
+    Overflow,
+    Range,
+    Rounding,
+    RoundingRule,
+    Scaling,
+)
+from refmodel.type_names import read_type_name
 
 Parsed = TypeVar("Parsed")
 
@@ -51,14 +62,27 @@ class Fields(BaseModel):
         for group in cls.ALTERNATIVES:
             if len(given := [key for key in group if key in table]) > 1:
                 raise InputError(f"{' and '.join(given)} exclude each other; keep one")
-        return table
+        return cls.with_vendor_modes(table)
+
+    @classmethod
+    def with_vendor_modes(cls, table: dict[str, Any]) -> dict[str, Any]:
+        """A vendor's type brings its own modes. Keys that are written out win."""
+        try:
+            named = read_type_name(str(table.get("type")))
+        except InputError:
+            return table  # the type's own check names the fault
+        modes = {"rounding": named.rounding, "overflow": named.overflow}
+        return {key: mode for key, mode in modes.items() if mode and key in cls.model_fields} | table
 
     @classmethod
     def schema_at(cls, key: str) -> "type[Fields] | None":
-        """The schema of the table under `key`, if that is a table."""
-        annotation = cls.model_fields[key].annotation
-        kinds = (annotation, *get_args(annotation))
-        return next((k for k in kinds if isinstance(k, type) and issubclass(k, Fields)), None)
+        """The schema of the table under `key`, if that is a table or a list of them."""
+        kinds = [cls.model_fields[key].annotation]
+        for kind in kinds:  # it grows, as unions and lists are opened
+            if isinstance(kind, type) and issubclass(kind, Fields):
+                return kind
+            kinds += get_args(kind)
+        return None
 
     def written(self) -> dict[str, Any]:
         """As TOML would hold it, with the defaults written out."""
@@ -67,7 +91,10 @@ class Fields(BaseModel):
 
 def _describe(error: ValidationError) -> str:
     first = error.errors()[0]
-    place = ".".join(part for part in first["loc"] if isinstance(part, str))
+    steps = list(first["loc"])
+    if steps and isinstance(steps[-1], int):
+        steps.pop()  # a number is kept only where it picks one of several tables
+    place = ".".join(str(step + 1) if isinstance(step, int) else step for step in steps)
     if first["type"] == "missing" and isinstance(first["loc"][-1], str):
         return f"{place} is missing; add it"
     if cause := first.get("ctx", {}).get("error"):
@@ -133,16 +160,51 @@ TypeName = Annotated[NumberType, _from_text(NumberType.parse), _AS_TEXT]
 RoundingName = Annotated[Rounding, _from_text(Rounding.parse), _AS_TEXT]
 OverflowName = Annotated[Overflow, _from_text(Overflow.parse), _AS_TEXT]
 ScalingName = Annotated[Scaling, AnyCase]
-Activation = Annotated[Literal["relu", "none"], AnyCase]
+Activation = Annotated[Literal["relu", "leaky", "none"], AnyCase]
+_Constant = Annotated[StrictInt, Field(gt=-1 << 64, lt=1 << 64)]
+
+
+class _AddFields(Fields):
+    add: _Constant
+    add_negative: _Constant | None = None
+
+
+def _rule(value: object) -> RoundingRule:
+    if isinstance(value, str):
+        return Rounding.parse(value)
+    if not isinstance(value, dict):
+        raise InputError(f'{reprlib.repr(value)} is not a mode; write "floor" or {{ add = 128 }}')
+    fields = _AddFields.read(value)
+    return AddThenShift(fields.add, fields.add if fields.add_negative is None else fields.add_negative)
+
+
+RuleName = Annotated[
+    RoundingRule,
+    PlainValidator(_rule),
+    PlainSerializer(lambda rule: str(rule) if isinstance(rule, Rounding) else asdict(rule)),
+]
+"""A rounding mode by name, or the constant that is added before the shift."""
 
 
 class CastFields(Fields):
     type: TypeName | None = None
-    rounding: RoundingName = Rounding.HALF_UP
+    rounding: RuleName = Rounding.HALF_UP
     overflow: OverflowName = Overflow.SATURATE
 
     def cast(self, default: NumberType) -> Cast:
+        require_not_bipolar(self.type or default)
         return Cast(self.type or default, self.rounding, self.overflow)
+
+
+def require_not_bipolar(type: NumberType) -> None:
+    if type.is_bipolar:
+        raise InputError("bipolar is a type for maps and weights only; use one such as s2 here")
+
+
+def require_zero_point(values: Range, type: NumberType) -> None:
+    if type.is_bipolar and values != (0, 0):
+        raise InputError("a bipolar type has no zero point; drop zero_point")
+    require_stored("zero_point", values, type)
 
 
 def require_stored(what: str, values: Range, type: NumberType) -> None:

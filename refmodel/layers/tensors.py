@@ -10,16 +10,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from refmodel import exact, limits, seeded
-from refmodel.engine import cast
+from refmodel.datapath import QUARTERS, Bounds, Chain, Limit, carrier, casts
 from refmodel.errors import InputError
-from refmodel.fixed import Array, NumberType, Range, Rounding
-from refmodel.layers.schema import RealEnds, RoundingName, TypeName
+from refmodel.fixed import Array, NumberType, Overflow, Range, Rounding
+from refmodel.layers.schema import OverflowName, RealEnds, RoundingName, TypeName
 from refmodel.layers.tensor_files import FILE_KEYS, FileFields, require_steps_for
 from refmodel.order import Order
-from refmodel.primitives import QUARTERS
-from refmodel.ranges import carrier
 
-TENSOR_KEYS = ("weights", "bias", "table")
 SOURCES = ("raw", "values", "random", "file")
 
 
@@ -38,6 +35,8 @@ class Tensor:
     values: Array
     type: NumberType
     axes: tuple[str, ...]
+    legal: Range | None = None
+    """What it may hold if it differs from case to case, where that is less than its type."""
 
 
 def quantise(reals: Array, fraction: int, rounding: Rounding = Rounding.HALF_UP) -> Array:
@@ -47,8 +46,8 @@ def quantise(reals: Array, fraction: int, rounding: Rounding = Rounding.HALF_UP)
     largest = float(np.abs(steps).max())
     if not largest < 2.0**1000:
         raise InputError(f"a value is {largest}; all must be finite and fit their type")
-    quarters = cast.float_quarters(steps, carrier(ceil(largest) + 2 << QUARTERS))
-    return cast.move_point(quarters, -QUARTERS, rounding)
+    quarters = casts.float_quarters(steps, carrier(ceil(largest) + 2 << QUARTERS))
+    return casts.move_point(quarters, -QUARTERS, rounding)
 
 
 def narrowed(values: Array, type: NumberType) -> Array:
@@ -72,6 +71,11 @@ class TensorFields(FileFields):
     values: list[Any] | None = None
     random: RealEnds | None = None
     rounding: RoundingName | None = None
+    overflow: OverflowName | None = None
+
+    @property
+    def has_source(self) -> bool:
+        return any(getattr(self, key) is not None for key in SOURCES)
 
     def tensor(
         self,
@@ -97,12 +101,14 @@ class TensorFields(FileFields):
         elif self.raw is not None or self.values is not None:
             values = self._from_list(type, order)
         else:
-            values = seeded.integers(f"{name}/{origin.seed}", self._random_range(type), shape)
+            values = seeded.integers(f"{name}/{origin.seed}", self.random_range(type), shape)
         return Tensor(narrowed(values, type), type, axes)
 
-    def _random_range(self, type: NumberType) -> Range:
+    def random_range(self, type: NumberType) -> Range:
         if self.random is None:
             return type.range
+        if type.is_bipolar:
+            return Range(*(int(end >= 0) for end in self.random))
         low, high = (exact.scaled(Fraction(end), type.fraction) for end in self.random)
         # [-1, 1] is the natural way to ask for all of s8f7, whose top is one step short of 1.
         stored = Range(ceil(low), floor(high) - (high == type.range.high + 1))
@@ -133,19 +139,40 @@ class TensorFields(FileFields):
         items = order.tensor(items.ravel())
         if is_raw:
             return items
+        if type.is_bipolar:
+            return _signs(items)
         mode = self.rounding or Rounding.HALF_UP
         steps = (exact.scaled(Fraction(item), type.fraction) for item in items.flat)
-        return np.array([exact.round_to_integer(n, mode) for n in steps], object).reshape(
-            items.shape
-        )
+        rounded = np.array([exact.round_to_integer(n, mode) for n in steps], object)
+        return self._limited(rounded.reshape(items.shape), type)
+
+    def _limited(self, rounded: Array, type: NumberType) -> Array:
+        """Real numbers that do not fit are an error, unless an overflow rule says otherwise."""
+        if self.overflow in (None, Overflow.ERROR):
+            return rounded
+        assert self.overflow
+        return Chain((Limit(type, self.overflow),), Bounds.between(Range.of(rounded), 0))(rounded)
 
     def _from_file(self, folder: Path, type: NumberType, order: Order) -> Array:
         found = self.read_files(folder, type, order)
         if found.dtype.kind != "f":
             return found
+        if type.is_bipolar:
+            return _signs(found)
         if self.rounding is None:
             require_steps_for(found, type)
-        return quantise(found, type.fraction, self.rounding or Rounding.HALF_UP)
+        rounded = quantise(found, type.fraction, self.rounding or Rounding.HALF_UP)
+        return self._limited(rounded, type)
+
+
+def _signs(reals: Array) -> Array:
+    """The bits of a bipolar tensor."""
+    if (reals >= 0).all() and not reals.all():
+        raise InputError(
+            "its real values include 0 and none is negative, so they look like bits; "
+            "give those as stored integers, or write -1 for 0"
+        )
+    return np.asarray(reals >= 0, np.uint8)
 
 
 def _rows(extents: list[int]) -> list[int]:

@@ -12,9 +12,11 @@ import tomli_w
 
 from refmodel import limits
 from refmodel.errors import InputError, located
+from refmodel.fixed import NumberType
 from refmodel.layers.base import Layer
+from refmodel.layers.loaded import tensor_name, tensor_tables
 from refmodel.layers.tensor_files import FILE_KEYS
-from refmodel.layers.tensors import SOURCES, TENSOR_KEYS, Origin
+from refmodel.layers.tensors import SOURCES, Origin, Tensor
 from refmodel.network import vary
 from refmodel.network.graph import Document, Network
 from refmodel.network.settings import applied
@@ -87,7 +89,7 @@ def save(network: Network, header: str = "") -> dict[str, bytes]:
     """The files of a folder that holds the network: `network.toml`, and `.npy` tensors."""
     contents, sources = {}, {}
     for layer in network.layers:
-        for key in _tensor_keys(layer):
+        for key in (tensor_name(place) for place, _ in tensor_tables(layer.fields)):
             name, stream = f"{layer.name}.{key}", BytesIO()
             np.save(stream, np.ascontiguousarray(layer.tensors[key].values))
             contents[f"{name}.npy"], sources[name] = stream.getvalue(), {"file": f"{name}.npy"}
@@ -95,21 +97,24 @@ def save(network: Network, header: str = "") -> dict[str, bytes]:
     return contents | {NETWORK_FILE: (comment + text(network, sources)).encode()}
 
 
-def _tensor_keys(layer: Layer[Any]) -> list[str]:
-    return [key for key in TENSOR_KEYS if getattr(layer.fields, key, None)]
-
-
 _NEUTRAL = {"multiplier": 1, "shift": 0, "scaling": "once", "zero_point": 0}
 _FIRST = ("name", "op", "inputs", "mode", "function", "filters", "units", "kernel", "stride")
 _LAST = (
     "weights",
     "bias",
+    "input_cast",
+    "weight_cast",
     "product",
     "loop_order",
     "unroll",
+    "levels",
     "accumulator",
+    "spill",
+    "stages",
+    "thresholds",
     "output",
     "activation",
+    "slope",
 )
 
 
@@ -117,17 +122,35 @@ def _table(layer: Layer[Any], previous: str, files: Mapping[str, Mapping[str, An
     table: Document = layer.fields.written()
     if layer.inputs == (previous,):
         table.pop("inputs", None)
-    for key in _tensor_keys(layer):
-        kept = {k: v for k, v in table[key].items() if k not in (*SOURCES, *FILE_KEYS, "rounding")}
-        if kept.get("zero_point") == 0:
-            del kept["zero_point"]
-        table[key] = kept | dict(files[f"{layer.name}.{key}"])
+    for place, _ in tensor_tables(layer.fields):
+        own, name = table, tensor_name(place)
+        for step in place:
+            own = own[step - 1 if isinstance(step, int) else step]  # type: ignore[index]
+        if name not in layer.per_case:
+            _read_from(own, files[f"{layer.name}.{name}"], layer.tensors[name].type)
+        elif own.keys() & {"file", "raw", "values"}:
+            _stand_in(own, layer.tensors[name])
+        if own.get("zero_point") == 0:
+            del own["zero_point"]
     if "output" in table:
         is_plain = not any(spec.zero_point for spec in (*layer.sources, layer.output))
         if is_plain and "float_scales" not in table:
             table["output"] = {k: v for k, v in table["output"].items() if _NEUTRAL.get(k) != v}
     keys = [*_FIRST, *(key for key in table if key not in _FIRST + _LAST), *_LAST]
     return {key: table[key] for key in keys if key in table}
+
+
+def _read_from(table: Document, source: Mapping[str, Any], type: NumberType) -> None:
+    for key in (*SOURCES, *FILE_KEYS, "rounding", "overflow"):
+        table.pop(key, None)
+    table |= {"type": str(type), **source}
+
+
+def _stand_in(table: Document, tensor: Tensor) -> None:
+    """A tensor that differs from case to case keeps its type and its range, and needs no file."""
+    _read_from(table, {}, tensor.type)
+    if tensor.legal:
+        table["random"] = [end / 2**tensor.type.fraction for end in tensor.legal]
 
 
 def _lines(table: Mapping[str, Any]) -> str:

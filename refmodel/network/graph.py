@@ -13,9 +13,10 @@ from pydantic import StrictInt
 from refmodel import limits
 from refmodel.engine.threads import each, even_batches
 from refmodel.errors import InputError, located, unknown_name
-from refmodel.fixed import Array, MapSpec, Range
+from refmodel.fixed import Array, MapSpec, NumberType, Overflow, Range
 from refmodel.layers import OPS
 from refmodel.layers.base import Layer, input_name
+from refmodel.layers.loaded import ConstantFields, tensor_tables
 from refmodel.layers.schema import (
     AnyCase,
     Count,
@@ -25,11 +26,14 @@ from refmodel.layers.schema import (
     Scale,
     TypeName,
     require_stored,
+    require_zero_point,
 )
-from refmodel.layers.tensors import TENSOR_KEYS, Origin, narrowed
+from refmodel.layers.tensors import Origin, Tensor, narrowed
 
 Maps = dict[str, Array]
-"""Batches of feature maps, [cases, channel, height, width], by input or layer name."""
+"""Batches of feature maps, [cases, channel, height, width], by input or layer name.
+
+A tensor that differs from case to case is among them too, as `conv1.weights`."""
 
 Document = dict[str, Any]
 
@@ -48,12 +52,21 @@ class InputFields(Fields):
     rounding: RoundingName | None = None
     overflow: Annotated[Literal["error", "saturate"], AnyCase] | None = None
 
+    @classmethod
+    def with_vendor_modes(cls, table: dict[str, Any]) -> dict[str, Any]:
+        """A real input that is too large for a wrapping type stays an error."""
+        modes = super().with_vendor_modes(table)
+        if "overflow" in modes and "overflow" not in table:
+            saturates = Overflow.parse(modes["overflow"]) is Overflow.SATURATE
+            modes["overflow"] = "saturate" if saturates else "error"
+        return modes
+
     @cached_property
     def spec(self) -> MapSpec:
         spec = MapSpec(self.shape, self.type, self.zero_point)
         limits.require("its size", spec.size, limits.TENSOR_ELEMENTS, "work on tiles of it")
         limits.require("its width", self.type.bits, limits.STORED_BITS, "use a narrower type")
-        require_stored("zero_point", Range(self.zero_point, self.zero_point), self.type)
+        require_zero_point(Range(self.zero_point, self.zero_point), self.type)
         require_stored("range", self.random_range, self.type)
         return spec
 
@@ -89,7 +102,7 @@ class Network:
         inputs, specs = {}, {}
         for name in names:
             with located(name):
-                inputs[name] = InputFields.read(document[name])
+                inputs[name] = _input(document[name], name, origin)
                 specs[name] = inputs[name].spec
         layers: list[Layer[Any]] = []
         for number, table in enumerate(tables, 1):
@@ -147,13 +160,31 @@ class Network:
     @property
     def files(self) -> list[Path]:
         """The files that its tensors come from."""
-        tables = (getattr(layer.fields, key, None) for layer in self.layers for key in TENSOR_KEYS)
-        return [path for table in tables if table for path in table.paths(self.origin.folder)]
+        tables = [table for layer in self.layers for _, table in tensor_tables(layer.fields)]
+        tables += filter(None, (_zero_point_table(self.document[name]) for name in self.inputs))
+        return [path for table in tables for path in table.paths(self.origin.folder)]
+
+    @cached_property
+    def varying(self) -> dict[str, Tensor]:
+        """The tensors that differ from case to case, by names such as `conv1.weights`."""
+        return {
+            layer.wiring[name]: layer.tensors[name]
+            for layer in self.layers
+            for name in layer.per_case
+        }
+
+    def held_by(self, name: str) -> Range:
+        """The stored values of a map, or of a tensor that differs from case to case."""
+        if tensor := self.varying.get(name):
+            return tensor.legal or tensor.type.range
+        return self.specs[name].type.range
 
     @property
     def batch_cases(self) -> int:
         """How many cases to compute at a time."""
-        return max(_BATCH_VALUES // max(spec.size for spec in self.specs.values()), 1)
+        sizes = [spec.size for spec in self.specs.values()]
+        sizes += [tensor.values.size for tensor in self.varying.values()]
+        return max(_BATCH_VALUES // max(sizes), 1)
 
     def forward(self, inputs: Maps, until: Iterable[str] | None = None) -> Maps:
         """The inputs and the layers' outputs for one batch. It trusts its arguments.
@@ -163,21 +194,34 @@ class Network:
         maps, wanted = dict(inputs), set(self.specs if until is None else until)
         for layer in self.layers:
             if not wanted <= maps.keys():
-                maps[layer.name] = layer.run(*(maps[source] for source in layer.inputs))
+                maps[layer.name] = layer.run(maps)
         return maps
 
     def checked(self, x: Any) -> Maps:
         """A caller's input, or dict of inputs, as batches of the right shape and type."""
         given = x if isinstance(x, Mapping) else {"input": x}
-        if given.keys() != self.inputs.keys():
-            raise InputError(f"{self.name} needs a dict with the arrays {', '.join(self.inputs)}")
+        wanted = [*self.inputs, *self.varying]
+        if given.keys() != set(wanted):
+            raise InputError(f"{self.name} needs a dict with the arrays {', '.join(wanted)}")
         maps = {}
         for name, values in given.items():
             with located(name):
-                maps[name] = _stored_batch(values, self.specs[name])
+                maps[name] = self._stored(name, values)
         if len({len(values) for values in maps.values()}) > 1:
             raise InputError("the inputs have different numbers of cases")
         return maps
+
+    def _stored(self, name: str, x: Any) -> Array:
+        if name in self.specs:
+            return _stored_batch(x, self.specs[name].shape, self.specs[name].type)
+        tensor, legal = self.varying[name], self.held_by(name)
+        values = _stored_batch(x, tensor.values.shape, tensor.type)
+        if len(values) and not legal.covers(Range.of(values)):
+            raise InputError(
+                f"it holds {Range.of(values)}, but the layer allows {legal}; "
+                "give it a wider range, such as { random = [0, 31] }"
+            )
+        return values
 
 
 def run(network: Network, x: Any) -> Maps:
@@ -201,6 +245,23 @@ def run(network: Network, x: Any) -> Maps:
     for _ in each(fill, range(0, cases, step)):
         pass
     return outputs
+
+
+def _zero_point_table(table: object) -> ConstantFields | None:
+    given = table.get("zero_point") if isinstance(table, dict) else None
+    with located("zero_point"):
+        return ConstantFields.read(given) if isinstance(given, dict) else None
+
+
+def _input(table: Any, name: str, origin: Origin) -> InputFields:
+    """Its zero point may come from a file, as a layer's may."""
+    source = _zero_point_table(table)
+    if source is None:
+        return InputFields.read(table)
+    type: NumberType = InputFields.read(table | {"zero_point": 0}).type
+    with located("zero_point"):
+        stored = source.tensor(("depth",), (1,), origin, f"{name}.zero_point", type)
+    return InputFields.read(table | {"zero_point": int(stored.values[0])})
 
 
 def _layer_name(table: object, taken: Iterable[str]) -> str:
@@ -237,16 +298,16 @@ def layer_kind(table: Document) -> type[Layer[Any]]:
     return OPS[table["op"].lower()]
 
 
-def _stored_batch(x: Any, spec: MapSpec) -> Array:
+def _stored_batch(x: Any, shape: tuple[int, ...], type: NumberType) -> Array:
     # numpy would turn a list with both huge and small integers into floats.
     values = np.asarray(x, object if isinstance(x, list) else None)
     is_boxed = values.dtype.hasobject and all(isinstance(v, int | np.integer) for v in values.flat)
     if values.dtype.kind not in "iub" and not is_boxed:
         raise InputError(
             f"it holds {values.dtype}, not stored integers; multiply real values by "
-            f"2**{spec.type.fraction}, round them and convert them to an integer type"
+            f"2**{type.fraction}, round them and convert them to an integer type"
         )
-    if values.shape[1:] != spec.shape:
-        wanted = ", ".join(map(str, spec.shape))
+    if values.shape[1:] != shape:
+        wanted = ", ".join(map(str, shape))
         raise InputError(f"its shape is {list(values.shape)}, not [cases, {wanted}]")
-    return narrowed(values, spec.type) if len(values) else values
+    return narrowed(values, type) if len(values) else values

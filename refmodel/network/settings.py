@@ -10,10 +10,11 @@ from typing import Any
 from refmodel.errors import InputError, located, unknown_name
 from refmodel.layers.schema import Fields
 from refmodel.layers.tensor_files import FILE_KEYS
-from refmodel.layers.tensors import SOURCES, TENSOR_KEYS
+from refmodel.layers.tensors import SOURCES, TensorFields
 from refmodel.network.graph import Document, InputFields, Network, layer_kind
 
-_NEVER_MADE_BY_STAR = (*TENSOR_KEYS, "product")
+_CASTS = ("product", "input_cast", "weight_cast")
+_NEVER_MADE_BY_STAR = (*_CASTS, "weights", "bias", "table", "thresholds", "levels", "spill", "stages", "terms", "slope", "interpolate")
 
 
 def applied(document: Document, settings: Iterable[str]) -> Document:
@@ -84,8 +85,10 @@ def _has(table: Document, path: list[str]) -> bool:
         return False
     if len(path) == 1:
         return True
+    if path[1].isdigit():
+        return isinstance(table.get(path[0]), list) and int(path[1]) <= len(table[path[0]])
     inner = schema.schema_at(path[0])
-    can_make = path[0] not in _NEVER_MADE_BY_STAR or path == ["product", "type"]
+    can_make = path[0] not in _NEVER_MADE_BY_STAR or (path[1:] == ["type"] and path[0] in _CASTS)
     return bool(inner and path[1] in inner.model_fields and (path[0] in table or can_make))
 
 
@@ -95,9 +98,14 @@ def _edited(table: Document, schema: type[Fields], path: list[str], value: Any) 
         raise unknown_name("key", key, schema.model_fields)
     if rest:
         inner = schema.schema_at(key)
-        if inner is None or not isinstance(table.get(key, {}), dict):
+        old = table.get(key, {})
+        has_tables = isinstance(old, list) and any(isinstance(item, dict) for item in old)
+        if inner and (has_tables or rest[0].isdigit()):
+            value = _edited_list(old if isinstance(old, list) else [], inner, path, value)
+        elif inner and (isinstance(old, dict) or issubclass(inner, TensorFields)):
+            value = _edited(old if isinstance(old, dict) else {}, inner, rest, value)
+        else:
             raise InputError(f"{key} has no keys of its own; write {key}=VALUE")
-        value = _edited(table.get(key, {}), inner, rest, value)
     table = copy(table)
     if value is None:
         table.pop(key, None)
@@ -106,3 +114,15 @@ def _edited(table: Document, schema: type[Fields], path: list[str], value: Any) 
     if key in SOURCES:
         displaced += FILE_KEYS
     return {k: v for k, v in table.items() if k not in displaced} | {key: value}
+
+
+def _edited_list(tables: list[Any], schema: type[Fields], path: list[str], value: Any) -> Any:
+    """Tables in a list count from 1. One past the last is a new one."""
+    key, number, *rest = path
+    if not (number.isdigit() and rest and 1 <= int(number) <= len(tables) + 1):
+        raise InputError(
+            f"{key} is a list of {len(tables)} tables; write {key}.1.KEY=VALUE for the first"
+        )
+    at = int(number) - 1
+    old = tables[at] if at < len(tables) and isinstance(tables[at], dict) else {}
+    return [*tables[:at], _edited(old, schema, rest, value), *tables[at + 1 :]]

@@ -1,16 +1,25 @@
 """A network as resolved, for `show` and the report."""
 
+from collections.abc import Iterable
+from dataclasses import replace
 from math import prod
-from typing import Any
+from typing import Any, TypeVar
 
-from refmodel import ranges
-from refmodel.fixed import Cast, Overflow
+from refmodel.datapath import BySign, Clamp, Limit, Reduce, Scale, Stage
+from refmodel.datapath.stage import loosener
+from refmodel.fixed import Cast, Overflow, Rounding
 from refmodel.layers.base import Layer
 from refmodel.network.graph import Network
-from refmodel.primitives import Rescale, WindowMac
-from refmodel.ranges import MacBounds
 
-_FLAGS = ("flip_kernel", "ceil_mode", "count_padding", "terms", "float_scales")
+Kind = TypeVar("Kind", bound=Stage)
+
+# Every other key of a layer is part of its geometry, or is named as a feature that it has.
+_SHOWN_ELSEWHERE = (
+    *("name", "op", "inputs", "filters", "units", "weights", "bias", "table", "product", "index"),
+    *("loop_order", "unroll", "accumulator", "output", "activation"),
+    *("kernel", "stride", "dilation", "padding"),
+)
+_SHOWN_BARE = ("mode", "function", "order")
 
 
 def show(network: Network) -> dict[str, Any]:
@@ -24,9 +33,18 @@ def show(network: Network) -> dict[str, Any]:
     return {"name": network.name, "inputs": inputs, "layers": layers, "macs": macs}
 
 
+def _last(stages: Iterable[Stage], kind: type[Kind], role: str) -> Kind | None:
+    found = [stage for stage in stages if isinstance(stage, kind) and stage.role == role]
+    return found[-1] if found else None
+
+
 def _layer(layer: Layer[Any]) -> dict[str, Any]:
-    written, mac = layer.fields.written(), layer.mac
-    stage = next((op for op in layer.program if isinstance(op, Rescale)), None)
+    written, tensors = layer.fields.written(), layer.tensors
+    stages: list[Stage] = []
+    for stage in layer.datapath[-1].stages:
+        stages += stage.positive if isinstance(stage, BySign) else [stage]
+    scale, limit = _last(stages, Scale, "scale"), _last(stages, Limit, "limit")
+    clamp = _last(stages, Clamp, "clamp")
     return {
         "name": layer.name,
         "op": written["op"],
@@ -35,12 +53,13 @@ def _layer(layer: Layer[Any]) -> dict[str, Any]:
         "shape": list(layer.output.shape),
         "type": str(layer.output.type),
         "zero_point": layer.output.zero_point,
-        "rounding": str(stage.cast.rounding) if stage else None,
-        "overflow": str(stage.cast.overflow) if stage else None,
-        "scaling": str(stage.scaling) if stage and "multiplier" in layer.tensors else None,
-        "multiplier": stage and stage.multiplier.ravel().tolist(),
-        "shift": stage and stage.shift.ravel().tolist(),
-        "clamp": stage and stage.clamp and list(stage.clamp),
+        "rounding": str(scale.rounding) if scale else None,
+        "overflow": str(limit.overflow) if limit else None,
+        "scaling": str(scale.scaling) if scale and "multiplier" in tensors else None,
+        "multiplier": scale and (tensors["multiplier"].values.tolist() if "shift" in tensors else [1]),
+        "shift": scale and (tensors["shift"].values.tolist() if "shift" in tensors else [0]),
+        "clamp": clamp and [clamp.low, clamp.high],
+        "per_case": list(layer.per_case),
         "bias_at": written.get("bias", {}).get("at"),
         "unroll": written.get("unroll"),
         "activation": written.get("activation", "none"),
@@ -50,70 +69,77 @@ def _layer(layer: Layer[Any]) -> dict[str, Any]:
         },
         "macs": prod(layer.nest.shape) if layer.nest and "weights" in layer.tensors else 0,
         "loop_order": str(layer.nest) if layer.nest else None,
-        "accumulator": _accumulator(layer, mac) if mac else None,
+        "accumulator": _accumulator(layer.sum) if layer.sum else None,
     }
 
 
 def _geometry(layer: Layer[Any], written: dict[str, Any]) -> str:
-    words = [str(written[key]) for key in ("mode", "function", "order") if key in written]
-    window = getattr(layer.program[0], "window", None)
+    words = [str(written[key]) for key in _SHOWN_BARE if key in written]
+    window = layer.datapath[0].gathers[0].window
     if window and "kernel" in written:
         words.append("{}x{}".format(*window.kernel))
         for name, pair in (("stride", window.stride), ("dilation", window.dilation)):
-            words += [f"{name} {pair[0]},{pair[1]}"] * (pair != (1, 1))
-        words += [f"pad {','.join(map(str, window.padding))}"] * any(window.padding)
-        words += [f"groups {written.get('groups')}"] * (written.get("groups", 1) > 1)
-    words += [
-        f"{key} {written[key]}" for key in ("pad_mode", "pad_value", "sum_of") if key in written
-    ]
-    words += [key for key in _FLAGS if written.get(key)]
+            if pair != (1, 1):
+                words.append(f"{name} {pair[0]},{pair[1]}")
+        if any(window.padding):
+            words.append(f"pad {','.join(map(str, window.padding))}")
+    usual = type(layer.fields).model_fields
+    for key, value in written.items():
+        if key in (*_SHOWN_ELSEWHERE, *_SHOWN_BARE) or getattr(layer.fields, key) == usual[key].default:
+            continue
+        items = value if isinstance(value, list) else [value]
+        is_simple = all(type(item) in (int, str) for item in items)
+        words.append(f"{key} {','.join(map(str, items))}" if is_simple else key)
     return " ".join(words)
 
 
-def _accumulator(layer: Layer[Any], op: WindowMac) -> dict[str, Any]:
-    bounds, tensors = MacBounds(op), layer.tensors
-    any_weights = bounds.safe_bits
-    if "weights" in tensors:
-        weights = tensors["weights"].type.range
-        if "weight_zero_point" in tensors:
-            zero = tensors["weight_zero_point"].values
-            weights = weights._replace(
-                low=weights.low - int(zero.max()), high=weights.high - int(zero.min())
-            )
-        bias = tensors["bias"].type.range if op.bias else None
-        any_weights = ranges.any_weights(op, weights, bias)
-    matters, reason = _order_matters(op, bounds)
+def _accumulator(sum: Reduce) -> dict[str, Any]:
+    bounds, any_weights = sum.inside, loosener()(sum)
+    matters, reason = _order_matters(sum)
     return {
-        "cast": _cast(op.accumulator),
-        "product": _cast(op.product),
-        "fraction": op.fraction,
+        "cast": _cast(bounds.rule),
+        "product": _cast(sum.product),
+        "fraction": bounds.fraction,
         "safe_bits": bounds.safe_bits,
-        "safe_bits_any_weights": any_weights,
+        "safe_bits_any_weights": any_weights.inside.safe_bits,
+        "safe_bits_any_weights_no_bias": _without_bias(any_weights).inside.safe_bits,
         "can_overflow": bounds.overflows,
         "order_matters": matters,
         "order_reason": reason,
     }
 
 
+def _without_bias(sum: Reduce) -> Reduce:
+    """A bias of zero leaves the binary point where it is."""
+    zero = sum.bias and replace(sum.bias, values=sum.bias.values * 0, varies=None)
+    return replace(sum, bias=zero)
+
+
 def _cast(cast: Cast | None) -> str | None:
     return str(cast) if cast else None
 
 
-def _order_matters(op: WindowMac, bounds: MacBounds) -> tuple[bool, str]:
-    """False is a proof. True means that no proof applies."""
-    cast = op.accumulator
+def _order_matters(sum: Reduce) -> tuple[bool, str]:
+    """False is a proof, for any order under the same keys. True means that no proof applies."""
+    bounds, cast = sum.inside, sum.inside.rule
+    if prod(sum.taps.shape) == 1 and all(level.is_exact for level in sum.levels):
+        return False, "there is one term"
+    if sum.spill or not all(level.is_exact for level in sum.levels):
+        return True, "it decides what each partial sum holds"
     if cast is None:
         return False, "the sum is exact"
-    if sum(size > 1 for size in op.taps.shape) == 0:
-        return False, "there is one term"
-    if op.fraction < op.term_fraction and not cast.rounding.is_blind:
+    rounds_terms = bounds.fraction < bounds.term_fraction
+    if rounds_terms and any(level.loops for level in sum.levels):
+        return True, "each adder tree's sum is rounded"
+    if rounds_terms and not cast.rounding.is_blind:
         return True, f"each step rounds {cast.rounding}"
     if not bounds.overflows:
         return False, "it cannot overflow"
     if cast.overflow is Overflow.WRAP:
         return False, "it wraps"
-    steps = bounds.steps
-    if cast.saturates and ((steps.low >= 0).all(axis=1) | (steps.high <= 0).all(axis=1)).all():
+    terms = bounds.terms_by_tap
+    has_one_sign = ((terms.low >= 0).all(axis=2) | (terms.high <= 0).all(axis=2)).all()
+    if cast.saturates and has_one_sign and isinstance(cast.rounding, Rounding):
         return False, "all terms have one sign"
     return True, "it can overflow on the way"
 
@@ -126,7 +152,7 @@ def layer_rows(summary: dict[str, Any]) -> list[tuple[object, ...]]:
 
 
 def accumulator_rows(summary: dict[str, Any]) -> list[tuple[object, ...]]:
-    header = ("layer", "modelled as", "safe bits", "for any weights", "can loop order matter?")
+    header = ("layer", "modelled as", "safe bits", "for any weights", "without the bias", "can loop order matter?")
     return [header, *(_sum_row(layer) for layer in summary["layers"] if layer["accumulator"])]
 
 
@@ -153,6 +179,8 @@ def _layer_row(layer: dict[str, Any]) -> tuple[object, ...]:
 
 
 def _factor(layer: dict[str, Any]) -> str:
+    if {"multiplier", "shift"} & set(layer["per_case"]):
+        return "scaled by case"
     if len(layer["multiplier"]) + len(layer["shift"]) > 2:
         return "scaled by channel"
     return f"times {layer['multiplier'][0]}/2^{layer['shift'][0]}"
@@ -168,5 +196,6 @@ def _sum_row(layer: dict[str, Any]) -> tuple[object, ...]:
         model + f"; adder tree over {layer['unroll']}" * bool(layer["unroll"]),
         sums["safe_bits"],
         sums["safe_bits_any_weights"],
+        sums["safe_bits_any_weights_no_bias"],
         f"{'yes' if sums['order_matters'] else 'no'}: {sums['order_reason']}",
     )

@@ -12,7 +12,7 @@ from refmodel.errors import CheckError
 from refmodel.fixed import Range
 from refmodel.layers.base import Layer
 from refmodel.network import Maps, Network
-from refmodel.onnx_check import Checker
+from refmodel.export.onnx import Checker
 from refmodel.vectorset.manifest import Check
 
 # The literal sample of each layer: about this many products, within these numbers of outputs.

@@ -9,7 +9,7 @@ import numpy as np
 from refmodel.engine.threads import each
 from refmodel.errors import CheckError
 from refmodel.network import Maps
-from refmodel.onnx_check import export
+from refmodel.export.onnx import export
 from refmodel.stimulus.source import runs
 from refmodel.vectorset.checks import Checks
 from refmodel.vectorset.manifest import MODEL_FILE, Check

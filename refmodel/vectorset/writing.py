@@ -18,7 +18,7 @@ from refmodel.fixed import Array
 from refmodel.folder import MANIFEST, staged
 from refmodel.network import Maps, Network
 from refmodel.network import file as network_file
-from refmodel.onnx_check import export
+from refmodel.export.onnx import export
 from refmodel.stimulus.source import Batch, Source
 from refmodel.vectorset import registers, trace
 from refmodel.vectorset.checks import Checks

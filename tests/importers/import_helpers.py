@@ -9,7 +9,7 @@ from click.testing import CliRunner
 from onnx import helper, numpy_helper
 
 from refmodel.cli import refmodel as cli
-from refmodel.onnx_check import session
+from refmodel.export.onnx import session
 
 
 def command(*words):

@@ -10,11 +10,10 @@ from hypothesis import strategies as st
 from strategies import ROUNDINGS, build, lively_inputs, networks
 
 import refmodel
-from refmodel import ranges
-from refmodel.engine import stepped
+from refmodel.engine import kernels
 from refmodel.layers import OPS
 from refmodel.network import BUILT_IN
-from refmodel.onnx_check import Checker, export
+from refmodel.export.onnx import Checker, export
 from refmodel.order import LOOP_AXES
 
 
@@ -25,9 +24,10 @@ def assert_all_agree(network, cases=4, onnx_too=True):
     inputs, layer = lively_inputs(network, cases), network.layers[-1]
     maps = network.forward(inputs)
     for case in range(cases):
-        literal = layer.literal([maps[name][case] for name in layer.inputs])
+        own = layer.for_case({key: maps[f"{layer.name}.{key}"][case] for key in layer.per_case})
+        literal = own.literal([maps[name][case] for name in layer.inputs])
         assert maps[layer.name][case].tolist() == literal.tolist()
-    bounds = ranges.through(layer.program, layer.sources)
+    bounds = layer.datapath[-1].chain.result
     values = maps[layer.name].astype(object)
     assert ((bounds.low <= values) & (values <= bounds.high)).all()
     exported = export(network) if onnx_too else None
@@ -54,13 +54,13 @@ def test_random_wide_layers(op, data):
 @given(networks("conv", most=20))
 def test_compiled_kernel(network):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(stepped, "COMPILE_COST", 0)
+        patch.setattr(kernels, "COMPILE_COST", 0)
         assert_all_agree(network, onnx_too=False)
 
 
 @pytest.mark.parametrize("rounding", ROUNDINGS)
 def test_compiled_kernel_rounds_and_saturates_in_every_mode(rounding, monkeypatch):
-    monkeypatch.setattr(stepped, "COMPILE_COST", 0)
+    monkeypatch.setattr(kernels, "COMPILE_COST", 0)
     conv = {"op": "conv", "filters": 2, "kernel": 3, "weights": {"type": "s16f14"}}
     conv["accumulator"] = {"type": "s16f8", "rounding": rounding}
     assert assert_all_agree(build([3, 6, 6], "s16f8", conv))
@@ -149,7 +149,7 @@ def test_wide_sums_that_fold_their_low_bits_round_as_exact_ones(rounding, weight
 @pytest.mark.parametrize("cost", [0, 10**15])
 @pytest.mark.parametrize("overflow", ["saturate", "saturate_symmetric"])
 def test_a_saturating_accumulator_of_all_64_bits(cost, overflow, monkeypatch):
-    monkeypatch.setattr(stepped, "COMPILE_COST", cost)
+    monkeypatch.setattr(kernels, "COMPILE_COST", cost)
     conv = {"op": "conv", "filters": 3, "kernel": 3, "weights": {"type": "s32f16"}}
     conv |= {"bias": {"type": "s62f32"}, "accumulator": {"bits": 64, "overflow": overflow}}
     network = build([8, 3, 4], "s32f16", conv)

@@ -11,7 +11,7 @@ from strategies import build, orders
 
 import refmodel
 from refmodel import InputError
-from refmodel.onnx_check import session
+from refmodel.export.onnx import session
 from refmodel.order import MAP_AXES, WEIGHT_AXES, Order
 from refmodel.shapes import Slide
 

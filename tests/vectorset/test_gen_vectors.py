@@ -19,7 +19,7 @@ from refmodel import memory
 from refmodel.engine import cast
 from refmodel.fixed import Rounding
 from refmodel.layers.conv import Conv
-from refmodel.onnx_check import session
+from refmodel.export.onnx import session
 
 SET = Path("vectors/lenet5-conv1")
 

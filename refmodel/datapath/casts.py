@@ -1,4 +1,4 @@
-"""Rounding and overflow. `nudge`, `limit` and `add_saturating` serve arrays and the kernel alike.
+"""Rounding and overflow on arrays. `nudge`, `limit` and `add_saturating` serve the kernel too.
 
 They take modes as small integers, which numba folds away when it compiles them for one mode.
 """
@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
+from refmodel.datapath.bounds import carrier
 from refmodel.errors import CheckError
-from refmodel.fixed import Array, Cast, NumberType, Overflow, Range, Rounding
-from refmodel.ranges import carrier
+from refmodel.fixed import AddThenShift, Array, Cast, NumberType, Overflow, Range, Rounding, RoundingRule
 
 FLOOR, CEIL, TOWARD_ZERO, AWAY_FROM_ZERO, HALF_UP = range(5)
-HALF_DOWN, HALF_AWAY, HALF_TOWARD_ZERO, HALF_EVEN, TO_ODD = range(5, 10)
+HALF_DOWN, HALF_AWAY, HALF_TOWARD_ZERO, HALF_EVEN, TO_ODD, HALF_ODD = range(5, 11)
 KEEP, SATURATE, WRAP, ZERO, KEEP_SIGN = range(5)
 
 ROUNDING_CODES = {mode: code for code, mode in enumerate(Rounding)}
@@ -31,7 +31,7 @@ def overflow_code(cast: Cast) -> int:
 def nudge(values: Any, floor: Any, half: Any, mode: int) -> Any:
     """Add what makes a shift right round by `mode`. `half` is half of the step that it leaves.
 
-    `floor` is the values after that shift; only HALF_EVEN looks at it.
+    `floor` is the values after that shift; only HALF_EVEN and HALF_ODD look at it.
     """
     if mode == FLOOR:
         return values
@@ -45,6 +45,8 @@ def nudge(values: Any, floor: Any, half: Any, mode: int) -> Any:
         return values + (half - 1) + (values < 0)
     if mode == HALF_EVEN:
         return values + (half - 1) + (floor & 1)
+    if mode == HALF_ODD:
+        return values + half - (floor & 1)
     dropped = 2 * half - 1
     if mode == CEIL:
         return values + dropped
@@ -80,14 +82,19 @@ def constant(values: int | Array, dtype: np.dtype[Any]) -> Array:
     return np.array(values, dtype, ndmin=1)
 
 
-def shift_right(values: Array, shift: Array, mode: Rounding) -> Array:
+def shift_right(values: Array, shift: Array, mode: RoundingRule) -> Array:
     """values / 2**shift, rounded. Each shift is at least 1, and has the type of `values`."""
-    floor = values >> shift if mode is Rounding.HALF_EVEN else values
-    rounded: Array = nudge(values, floor, 1 << (shift - 1), ROUNDING_CODES[mode]) >> shift
+    if isinstance(mode, AddThenShift):
+        usual, negative = (constant(n, values.dtype) for n in (mode.add, mode.add_negative))
+        nudged = values + np.where(values < 0, negative, usual)
+    else:
+        floor = values >> shift if mode in (Rounding.HALF_EVEN, Rounding.HALF_ODD) else values
+        nudged = nudge(values, floor, 1 << (shift - 1), ROUNDING_CODES[mode])
+    rounded: Array = nudged >> shift
     return rounded
 
 
-def move_point(values: Array, places: int, mode: Rounding) -> Array:
+def move_point(values: Array, places: int, mode: RoundingRule) -> Array:
     """values * 2**places, rounded."""
     if places < 0:
         return shift_right(values, constant(-places, values.dtype), mode)

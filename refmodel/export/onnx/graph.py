@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from refmodel.fixed import Array, Range
-from refmodel.onnx_check import protos
-from refmodel.onnx_check.protos import pb
+from refmodel.export.onnx import protos
+from refmodel.export.onnx.protos import pb
 
 INT32, INT64 = np.dtype(np.int32), np.dtype(np.int64)
 
@@ -29,6 +29,8 @@ class Graph:
         self.nodes: list[pb.NodeProto] = []
         self.constants: list[pb.TensorProto] = []
         self.scope = ""
+        self.arguments: dict[str, Value] = {}
+        """What the layer that is being written reads, by its own names."""
         self._numbers = count()
 
     def name(self, hint: str) -> str:
@@ -47,8 +49,8 @@ class Graph:
         return self.node("Cast", name, to=protos.element_type(dtype))
 
     def integers(self, values: int | Array) -> "Value":
-        span = _range(values)
-        return Value(self, self.constant(values, dtype_for(span)), dtype_for(span), span)
+        held = span(values)
+        return Value(self, self.constant(values, dtype_for(held)), dtype_for(held), held)
 
     def scan(
         self, start: "Value", slices: Sequence["Value"], step: Callable[..., "Value"]
@@ -79,6 +81,8 @@ class Value:
     dtype: np.dtype[Any]
     range: Range
 
+    __array_ufunc__ = None  # an array on the left of an operator must not take it apart
+
     def to(self, dtype: Any) -> str:
         return self.name if self.dtype == dtype else self.graph.cast(self.name, dtype)
 
@@ -96,7 +100,7 @@ class Value:
         return replace(self, name=self.graph.node(op, self.name, *inputs, **attributes))
 
     def binary(self, op: str, other: "Operand", result: Range) -> "Value":
-        dtype = dtype_for(result.joined(self.range).joined(_range(other)))
+        dtype = dtype_for(result.joined(self.range).joined(span(other)))
         name = self.graph.node(op, self.to(dtype), self._as(other, dtype))
         return Value(self.graph, name, dtype, result)
 
@@ -105,7 +109,7 @@ class Value:
 
     def where(self, condition: str, other: "Operand") -> "Value":
         """`other` where the condition holds, and this value elsewhere."""
-        result = self.range.joined(_range(other))
+        result = self.range.joined(span(other))
         dtype = dtype_for(result)
         name = self.graph.node("Where", condition, self._as(other, dtype), self.to(dtype))
         return Value(self.graph, name, dtype, result)
@@ -114,42 +118,47 @@ class Value:
         return other.to(dtype) if isinstance(other, Value) else self.graph.constant(other, dtype)
 
     def __add__(self, other: "Operand") -> "Value":
-        (a, b), (c, d) = self.range, _range(other)
+        (a, b), (c, d) = self.range, span(other)
         if c == d == 0 and not isinstance(other, Value):
             return self
         return self.binary("Add", other, Range(a + c, b + d))
 
     def __mul__(self, other: "Operand") -> "Value":
-        span = _range(other)
-        if span == (1, 1) and not isinstance(other, Value):
+        factors = span(other)
+        if factors == (1, 1) and not isinstance(other, Value):
             return self
-        corners = [a * b for a in self.range for b in span]
+        corners = [a * b for a in self.range for b in factors]
         return self.binary("Mul", other, Range(min(corners), max(corners)))
 
     def __neg__(self) -> "Value":
         return self * -1
 
-    def __mod__(self, divisor: int | Array) -> "Value":
+    def __mod__(self, divisor: "Operand") -> "Value":
         """ONNX's Mod on integers takes the sign of the divisor, as Python's does."""
-        return self.binary("Mod", divisor, Range(0, _range(divisor).high - 1))
+        return self.binary("Mod", divisor, Range(0, span(divisor).high - 1))
 
-    def __floordiv__(self, divisor: int | Array) -> "Value":
+    def __floordiv__(self, divisor: "Operand") -> "Value":
         """ONNX's Div truncates, which is the floor only for a dividend that is not negative."""
-        least, most = _range(divisor)
+        least, most = span(divisor)
         if most == 1:
             return self
         corners = [end // d for end in self.range for d in (least, most)]
         result = Range(min(corners), max(corners))
         lift = max(-result.low, 0)
         if (self.range.high + lift * most).bit_length() < 63 and (lift * most).bit_length() < 63:
-            lifted: Value = self + np.asarray(divisor, object) * lift
+            wide = divisor if isinstance(divisor, Value) else np.asarray(divisor, object)
+            lifted: Value = self + wide * lift
             return lifted.binary("Div", divisor, result.moved(lift)) + -lift
         multiple = self + -(self % divisor)
         return multiple.binary("Div", divisor, result)
+
+    def taking(self, index: "Value") -> "Value":
+        """The entries of this list at each index."""
+        return replace(self, name=self.graph.node("Gather", self.name, index.name))
 
 
 Operand = Value | int | Array
 
 
-def _range(operand: Operand) -> Range:
+def span(operand: Operand) -> Range:
     return operand.range if isinstance(operand, Value) else Range.of(np.asarray(operand, object))

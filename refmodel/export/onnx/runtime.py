@@ -28,10 +28,17 @@ class Checker:
         self._session = session(model)
         self.inputs = [port.name for port in self._session.get_inputs()]
         self.outputs = [port.name for port in self._session.get_outputs()]
+        self._takes_one_case = self._session.get_inputs()[0].shape[0] == 1
 
     def run(self, maps: Maps) -> Maps:
         feed = {name: np.ascontiguousarray(maps[name], np.int64) for name in self.inputs}
-        return dict(zip(self.outputs, self._session.run(None, feed), strict=True))
+        if not self._takes_one_case:
+            return dict(zip(self.outputs, self._session.run(None, feed), strict=True))
+        cases = [
+            self._session.run(None, {name: values[n : n + 1] for name, values in feed.items()})
+            for n in range(len(feed[self.inputs[0]]))
+        ]
+        return dict(zip(self.outputs, map(np.concatenate, zip(*cases, strict=True)), strict=True))
 
     def check(self, maps: Maps, first_case: int) -> int:
         """Raise at the first difference. Returns how many values were compared."""

@@ -7,14 +7,12 @@ from typing import Any
 
 from refmodel import ranges, sealed
 from refmodel.errors import InputError
-from refmodel.fixed import MapSpec
 from refmodel.layers.base import Layer
 from refmodel.network import Network
-from refmodel.onnx_check import protos
-from refmodel.onnx_check.emit import emit
-from refmodel.onnx_check.graph import INT64, Graph, NotExpressibleError, Value
-from refmodel.onnx_check.protos import pb
-from refmodel.ranges import Bounds
+from refmodel.export.onnx import protos
+from refmodel.export.onnx.nodes import emit
+from refmodel.export.onnx.graph import INT64, Graph, NotExpressibleError, Value
+from refmodel.export.onnx.protos import pb
 
 _OPSET, _IR_VERSION = 17, 8
 _LARGEST_MODEL = (1 << 31) - (1 << 24)  # protobuf's limit, less room for the nodes
@@ -36,10 +34,10 @@ def export(network: Network) -> Export:
         nodes, constants = graph.nodes, len(graph.constants)
         graph.nodes = []
         try:
-            for name, spec in zip(layer.inputs, layer.sources, strict=True):
+            for name in layer.wiring.values():
                 if name not in known:
-                    known[name] = Value(graph, name, INT64, spec.type.range).narrowed()
-            known[layer.name] = _layer(layer, [known[name] for name in layer.inputs])
+                    known[name] = Value(graph, name, INT64, network.held_by(name)).narrowed()
+            known[layer.name] = _layer(graph, layer, known)
             added = sum(constant.ByteSize() for constant in graph.constants[constants:])
             if size + added > _LARGEST_MODEL:
                 raise NotExpressibleError("its weights take the model past ONNX's 2 GiB")
@@ -59,8 +57,8 @@ def export(network: Network) -> Export:
         name=network.name,
         node=graph.nodes,
         initializer=graph.constants,
-        input=[_port(name, network.specs[name]) for name in inputs],
-        output=[_port(name, network.specs[name]) for name in outputs],
+        input=[_port(network, name) for name in inputs],
+        output=[_port(network, name) for name in outputs],
     )
     model = pb.ModelProto(ir_version=_IR_VERSION, producer_name="refmodel", graph=body)
     model.opset_import.add(domain="", version=_OPSET)
@@ -79,15 +77,19 @@ def export_onnx(network: Network, out: str | PathLike[str], *, force: bool = Fal
     sealed.ONNX.write(Path(out), exported.model, force)
 
 
-def _layer(layer: Layer[Any], values: list[Value]) -> Value:
-    bounds = [Bounds.of(source) for source in layer.sources]
-    for op in layer.program:
-        values, bounds = [emit(op, values, bounds)], [ranges.after(op, bounds)]
-    result = values[0].within(layer.output.type.range).narrowed()
+def _layer(graph: Graph, layer: Layer[Any], known: dict[str, Value]) -> Value:
+    graph.arguments = {own: known[name] for own, name in layer.wiring.items()}
+    for node in layer.datapath:
+        result = graph.arguments[node.name] = emit(graph, node)
     cast = protos.node("Cast", [result.name], layer.name, to=protos.element_type(INT64))
-    result.graph.nodes.append(cast)
-    return result
+    graph.nodes.append(cast)
+    return result.within(layer.output.type.range).narrowed()
 
 
-def _port(name: str, spec: MapSpec) -> pb.ValueInfoProto:
-    return protos.port(name, INT64, ["cases", *spec.shape], f"stored {spec}")
+def _port(network: Network, name: str) -> pb.ValueInfoProto:
+    """ONNX's operators take one set of weights, so a graph that is given them runs one case."""
+    cases = 1 if network.varying else "cases"
+    if tensor := network.varying.get(name):
+        return protos.port(name, INT64, [cases, *tensor.values.shape], f"stored {tensor.type}")
+    spec = network.specs[name]
+    return protos.port(name, INT64, [cases, *spec.shape], f"stored {spec}")

@@ -1,0 +1,98 @@
+"""Whole cases through an accumulator that is not cleared."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from math import prod
+
+import numpy as np
+
+from refmodel.datapath import Largest, Offset, OverTaps, Parameter, Reduce, carrier, casts
+from refmodel.datapath.bounds import per_channel
+from refmodel.datapath.stages import cast_stages
+from refmodel.fixed import Array, Cast, NumberType
+
+Held = dict[str, Array]
+"""What the accumulators hold at the end of one batch."""
+
+Sums = Callable[[OverTaps], Array]
+"""Gives the batch's results for a combine whose accumulator is cleared."""
+
+
+class Carried:
+    def __init__(self, combine: OverTaps, sums_of: Sums, held: Held) -> None:
+        assert combine.carry
+        self._carry, self._order = combine.carry, combine.outputs.trimmed()
+        self._combine, self._sums_of, self._held = replace(combine, carry=None), sums_of, held
+
+    def sums(self) -> Array:
+        match self._combine:
+            case Largest() as largest:
+                return self._largest(largest)
+            case Reduce() as sum:
+                return self._added(sum)
+        raise NotImplementedError(f"{type(self._combine).__name__} carries nothing over")
+
+    def _largest(self, combine: Largest) -> Array:
+        own = self._sums_of(combine)
+        runs = self._runs(own, combine.skipped_value)
+        first = np.maximum(runs[:, :1], self._held.get("last", runs[:, :1]))
+        return self._result(np.maximum.accumulate(np.maximum(runs, first), axis=1), own)
+
+    def _added(self, sum: Reduce) -> Array:
+        bounds, rule, held = sum.inside, sum.inside.rule, self._held
+        roomy = sum
+        if rule:
+            type = NumberType(True, bounds.partial.range.signed_bits + 2, bounds.fraction)
+            each = cast_stages(replace(rule, type=type), "")
+            roomy = replace(sum, accumulator=replace(sum.accumulator, each=each))
+        own = self._sums_of(roomy)
+        before = int(abs(held["last"]).max()) if held else 0
+        room = (bounds.partial.range.magnitude + bounds.bias.range.magnitude) * (own.size + 1)
+        dtype = carrier(before + room + (2 * rule.range.magnitude if rule else 0))
+        own = added = own.astype(dtype)
+        if sum.bias and not self._carry.bias_again:
+            nothing = replace(sum.bias, values=sum.bias.values * 0, varies=None)
+            added = self._sums_of(replace(roomy, bias=nothing)).astype(dtype)
+        steps = self._runs(added, 0)
+        start = held.get("last", np.zeros((1, 1), dtype)).astype(dtype)
+        if rule and rule.saturates and self._carry.bias_again:
+            return self._result(self._saturating(sum, rule, steps, start), own)
+        sums = self._result(steps.cumsum(axis=1, dtype=dtype) + start, own) + (own - added)
+        return casts.overflow_rule(rule, dtype, "accumulator")(sums)
+
+    def _saturating(self, sum: Reduce, rule: Cast, steps: Array, start: Array) -> Array:
+        """An output takes a to clip(a + step, low, high), and two such maps make another."""
+
+        def starting_at(end: int) -> Array:
+            first = Parameter(per_channel(end), fraction=rule.type.fraction)
+            bias = sum.bias.then(Offset(first)) if sum.bias else first
+            sums = self._sums_of(replace(sum, bias=bias, bias_is_last=False))
+            return self._runs(sums.astype(steps.dtype), end)
+
+        low, high = map(starting_at, rule.range)
+        for back in (1 << n for n in range((steps.shape[1] - 1).bit_length())):
+            later = np.s_[:, back:]
+            ends = [
+                (end[:, :-back] + steps[later]).clip(low[later], high[later]) for end in (low, high)
+            ]
+            low[later], high[later], steps[later] = *ends, steps[later] + steps[:, :-back]
+        found: Array = (start + steps).clip(low, high)
+        return found
+
+    def _runs(self, own: Array, filler: int) -> Array:
+        """[run, output in it]: the outputs between two clearings, in the order they finish."""
+        flat, order = own.reshape(len(own), -1), self._order
+        if self._carry.one_each:
+            return flat.T.copy()
+        slots = flat.take(order.elements, axis=1)
+        slots[:, order.elements < 0] = filler
+        if self._carry.outer_loops is None:
+            return slots.reshape(1, -1)
+        return slots.reshape(-1, prod(order.extents[self._carry.outer_loops :]))
+
+    def _result(self, runs: Array, like: Array) -> Array:
+        if self._carry.outer_loops is None:
+            self._held["last"] = runs[:, -1:]
+        if self._carry.one_each:
+            return runs.T.reshape(like.shape)
+        return runs.reshape(len(like), -1).take(self._order.positions, axis=1)

@@ -1,0 +1,1 @@
+"""The description of a datapath, written out for other tools."""

@@ -1,0 +1,219 @@
+"""Each stage as ONNX nodes. This states the arithmetic again, and calls none of the engine's."""
+
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from refmodel.datapath import (
+    QUARTERS,
+    Bounds,
+    BySign,
+    Chain,
+    Clamp,
+    Interpolate,
+    Limit,
+    MovePoint,
+    Offset,
+    Parameter,
+    Scale,
+    Shifts,
+    Stage,
+    Stages,
+    Table,
+    Thresholds,
+)
+from refmodel.export.onnx.graph import INT32, Graph, NotExpressibleError, Operand, Value, dtype_for, span
+from refmodel.export.onnx.moves import moved
+from refmodel.fixed import (
+    SIGNIFICANT_BITS,
+    AddThenShift,
+    Cast,
+    Overflow,
+    Range,
+    Rounding,
+    RoundingRule,
+    Scaling,
+)
+
+# Each other mode picks between two of these: the first for a negative value, or an unwanted parity.
+_BY_SIGN = {
+    Rounding.TOWARD_ZERO: (Rounding.CEIL, Rounding.FLOOR),
+    Rounding.AWAY_FROM_ZERO: (Rounding.FLOOR, Rounding.CEIL),
+    Rounding.HALF_AWAY: (Rounding.HALF_DOWN, Rounding.HALF_UP),
+    Rounding.HALF_TOWARD_ZERO: (Rounding.HALF_UP, Rounding.HALF_DOWN),
+}
+_BY_PARITY = {
+    Rounding.HALF_EVEN: (Rounding.HALF_DOWN, Rounding.HALF_UP),
+    Rounding.HALF_ODD: (Rounding.HALF_DOWN, Rounding.HALF_UP),
+    Rounding.TO_ODD: (Rounding.CEIL, Rounding.FLOOR),
+}
+
+
+def divide(value: Value, divisor: Operand, mode: RoundingRule) -> Value:
+    """value / divisor, rounded."""
+    if span(divisor).high == 1:
+        return value
+    if isinstance(mode, AddThenShift):
+        added = (value + mode.add).where(value.compared("Less", 0), value + mode.add_negative)
+        over = divisor if isinstance(divisor, Value) else value.graph.integers(divisor)
+        return (added // divisor).where(over.compared("Equal", 1), value)
+    if mode in _BY_SIGN:
+        negative, positive = (divide(value, divisor, way) for way in _BY_SIGN[mode])
+        return positive.where(value.compared("Less", 0), negative)
+    if mode in _BY_PARITY:
+        other, usual = (divide(value, divisor, way) for way in _BY_PARITY[mode])
+        unwanted = int(mode is Rounding.HALF_EVEN)
+        return usual.where((usual % 2).compared("Equal", unwanted), other)
+    if mode in (Rounding.CEIL, Rounding.HALF_DOWN):
+        mirrored = Rounding.FLOOR if mode is Rounding.CEIL else Rounding.HALF_UP
+        return -divide(-value, divisor, mirrored)
+    return (value + divisor // 2 if mode is Rounding.HALF_UP else value) // divisor
+
+
+def move_point(value: Value, places: int, mode: RoundingRule) -> Value:
+    return value * 2**places if places >= 0 else divide(value, 2**-places, mode)
+
+
+def clip(value: Value, low: int, high: int) -> Value:
+    result = Range(*(min(max(end, low), high) for end in value.range))
+    if result == value.range:
+        return value
+    graph = value.graph
+    if dtype_for(value.range) == dtype_for(result) == INT32:
+        ends = (graph.constant(end, INT32) for end in result)
+        return Value(graph, graph.node("Clip", value.to(INT32), *ends), INT32, result)
+    # Many onnxruntime versions get Clip, Min and Max wrong on int64.
+    value = value.where(value.compared("Less", result.low), result.low)
+    return value.where(value.compared("Greater", result.high), result.high).within(result)
+
+
+def overflow(value: Value, cast: Cast) -> Value:
+    low, high = cast.range
+    if cast.range.covers(value.range):
+        return value
+    if cast.saturates:  # "error" too: a graph cannot stop, and the engine already has
+        return clip(value, low, high)
+    if cast.overflow is Overflow.ZERO:
+        outside = value.compared("Less", low), value.compared("Greater", high)
+        return value.where(value.graph.node("Or", *outside), 0).within(cast.range)
+    if not cast.type.signed:
+        return value % (high + 1)
+    below_sign = value % (high + 1)
+    if cast.overflow is Overflow.KEEP_SIGN:
+        negative = value.compared("Less", 0)
+    else:
+        negative = (value // (high + 1) % 2).compared("Equal", 1)
+    return below_sign.where(negative, below_sign + low)
+
+
+def quarters(value: Value, floats: str, dtype: Any, size: int) -> Value:
+    """Floats of magnitude under `size`, in QUARTERS: floor(2x) + ceil(2x)."""
+    graph, held = value.graph, Range(-size << QUARTERS, size << QUARTERS)
+    doubled = graph.node("Mul", floats, graph.constant(2, dtype))
+    ends = (graph.cast(graph.node(op, doubled), dtype_for(held)) for op in ("Floor", "Ceil"))
+    return Value(graph, graph.node("Add", *ends), dtype_for(held), held)
+
+
+def operand(graph: Graph, parameter: Parameter) -> Operand:
+    """A parameter as it is read, with a first axis of one case if the graph has to work it out."""
+    if parameter.is_fixed and all(isinstance(stage, Offset) for stage in parameter.stages):
+        return parameter.array
+    shape = parameter.values.shape
+    if parameter.varies is None:
+        stored = graph.integers(parameter.values[None])
+    else:
+        stored = graph.arguments[parameter.name].moved("Reshape", [1, *shape])
+    stored = moved(stored, shape, parameter.moves, 0)
+    return through(parameter.stages, stored, parameter.fraction or 0)
+
+
+def through(stages: Stages, value: Value, fraction: int) -> Value:
+    """`value` has this binary point, and its channels on the third axis from the end."""
+    chain = Chain(stages, Bounds.between(value.range, fraction))
+    for stage, source in zip(stages, chain.bounds, strict=False):
+        value = _stage(stage, value, source.fraction)
+    return value
+
+
+def _stage(stage: Stage, value: Value, fraction: int) -> Value:
+    graph = value.graph
+    match stage:
+        case Scale():
+            return _scale(stage, value, fraction)
+        case Offset():
+            lift, amount_lift = stage.lifts(fraction)
+            amount = operand(graph, stage.amount) * 2**amount_lift
+            return value * 2**lift + (-amount if stage.subtracts else amount)
+        case Limit():
+            return overflow(value, stage.cast)
+        case Clamp():
+            return clip(value, *stage.kept(value.range))
+        case MovePoint():
+            return value
+        case Table():
+            address = (value + -stage.first) % len(stage.entries.values)
+            return graph.integers(stage.entries.array).taking(address)
+        case Interpolate():
+            return _interpolate(stage, value)
+        case Thresholds():
+            return _count(stage, value, fraction)
+        case Shifts():
+            return reduce(Value.__add__, (move_point(value, -n, stage.rounding) for n in stage.places))
+        case BySign():
+            negative, positive = (through(way, value, fraction) for way in (stage.negative, stage.positive))
+            return positive.where(value.compared("Less", 0), negative)
+    raise NotExpressibleError(f"the ONNX export has no {type(stage).__name__} stage")
+
+
+def _scale(stage: Scale, value: Value, fraction: int) -> Value:
+    graph = value.graph
+    if stage.scaling in SIGNIFICANT_BITS:
+        times, over = stage.factor(fraction)
+        dtype, factor = np.dtype(stage.scaling.value), times / over
+        product = graph.node("Mul", value.to(dtype), graph.constant(factor, dtype))
+        size = int(value.range.magnitude * abs(factor).max() * 1.001) + 1
+        return divide(quarters(value, product, dtype, size), 2**QUARTERS, stage.rounding)
+    lift, first, last = _powers(graph, stage, fraction)
+    if stage.multiplier:
+        value *= operand(graph, stage.multiplier)
+    value *= lift
+    if stage.scaling is Scaling.TWICE:
+        value = divide(value, first, stage.first_rounding)
+    if stage.divisor:
+        last = last * stage.divisor.array.astype(object)
+    return divide(value, last, stage.rounding)
+
+
+def _powers(graph: Graph, stage: Scale, fraction: int) -> list[Operand]:
+    """2 to the power of each of the stage's `places`. A shift that varies looks them up."""
+    if stage.shift is None or stage.shift.is_fixed:
+        return [2**places for places in stage.places(fraction)]
+    shift = operand(graph, stage.shift)
+    assert isinstance(shift, Value)
+    low, high = shift.range
+    every, address = np.arange(low, high + 1).astype(object), shift + -low
+    return [graph.integers(2**places).taking(address) for places in stage.places(fraction, every)]
+
+
+def _interpolate(stage: Interpolate, index: Value) -> Value:
+    entries, steps = index.graph.integers(stage.entries.array), index + -stage.first
+    address, rest = steps // 2**stage.bits, steps % 2**stage.bits
+    below, above = entries.taking(address), entries.taking(address + 1)
+    line = below + divide((above + -below) * rest, 2**stage.bits, stage.rounding)
+    return line.within(entries.range)
+
+
+def _count(stage: Thresholds, value: Value, fraction: int) -> Value:
+    """A Scan over the thresholds, which adds one for each that the value is not below."""
+    graph, thresholds = value.graph, stage.thresholds.array.astype(object)
+    finer = 0 if stage.thresholds.fraction is None else stage.thresholds.point - fraction
+    value, thresholds = value * 2 ** max(finer, 0), thresholds * 2 ** max(-finer, 0)
+    rows = graph.integers(thresholds.T[:, :, None, None])
+    zeros = value * graph.integers(np.zeros((len(thresholds), 1, 1), np.int64))
+    counts = Range(0, thresholds.shape[1])
+
+    def step(count: Value, row: Value) -> Value:
+        return (count + 1).where(value.compared("Less", row), count).within(counts)
+
+    return graph.scan(zeros.within(counts).narrowed(), [rows], step)
