@@ -7,7 +7,7 @@ import click
 from refmodel.cli import options, output
 
 if TYPE_CHECKING:
-    from refmodel.faults.qualification import Qualification, Record
+    from refmodel.faults.grading import Qualification, Record
 
 _SHOWN_OF_A_KIND = 3
 

@@ -9,7 +9,7 @@ from typing import IO, Any
 
 import numpy as np
 
-from refmodel.faults.evidence import ABSENT, KNOWN, UNKNOWN
+from refmodel.diagnosis.evidence import ABSENT, KNOWN, UNKNOWN
 from refmodel.fixed import Array, Range
 from refmodel.memory import Selection, Slots, Storage
 from refmodel.order import MAP_AXES, Order

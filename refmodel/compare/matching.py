@@ -10,7 +10,7 @@ from refmodel import memory
 from refmodel.compare.dumps import Stream
 from refmodel.compare.result import Comparison, Difference
 from refmodel.engine.threads import ahead
-from refmodel.faults.evidence import ABSENT, KNOWN, UNKNOWN, Seen
+from refmodel.diagnosis.evidence import ABSENT, KNOWN, UNKNOWN, Seen
 from refmodel.fixed import Array, Range
 from refmodel.memory import Selection, Storage
 from refmodel.vectorset import VectorSet

@@ -16,7 +16,7 @@ from refmodel.compare.folders import Folder, identity, own_files
 from refmodel.compare.matching import match
 from refmodel.compare.result import Comparison, Comparisons
 from refmodel.errors import InputError
-from refmodel.faults.evidence import Mismatch
+from refmodel.diagnosis.evidence import Mismatch
 from refmodel.network import Maps, Network
 from refmodel.vectorset import VectorSet
 from refmodel.vectorset.files import map_layout
@@ -229,7 +229,7 @@ def _is_clearly_better(trial: Comparison | InputError, usual: Comparison | Input
 
 
 def _diagnose(vectors: VectorSet, result: Comparison, suspects: set[str]) -> None:
-    from refmodel.faults.diagnosis import Diagnoser  # a dump that matches needs no catalogue
+    from refmodel.diagnosis.search import Diagnoser  # a dump that matches needs no catalogue
 
     if result.copies_differ:  # every guess gives each element one value
         result.hint, result.guesses = _COPIES_DIFFER, 0

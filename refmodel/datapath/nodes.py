@@ -4,7 +4,7 @@ from abc import abstractmethod
 from dataclasses import dataclass, field, replace
 from functools import cached_property, reduce
 from math import ceil
-from typing import Literal
+from typing import ClassVar, Literal
 
 from refmodel.datapath.bounds import QUARTERS, Bounds
 from refmodel.datapath.gather import Gather
@@ -33,6 +33,9 @@ class Combine(Part):
 
     operands: tuple[Operand, ...]
 
+    is_float: ClassVar[bool] = False
+    """Whether it stands for a runtime's float kernel, whose result has no bits of its own."""
+
     @property
     @abstractmethod
     def bounds(self) -> Bounds: ...
@@ -52,7 +55,7 @@ def _varying(tree: Part) -> list[str]:
 class Map(Combine):
     """The exact sum or product of its operands, element by element. One operand is passed on.
 
-    Its gathers have no window, and any padding has a `fill`.
+    Its gathers have no window, and padding with no `fill` holds a stored zero.
     """
 
     operation: Literal["add", "multiply"] = "add"
@@ -130,6 +133,8 @@ class FloatMean(OverTaps):
     scales: tuple[float, float]
     zero_point: int
 
+    is_float: ClassVar[bool] = True
+
     @cached_property
     def bounds(self) -> Bounds:
         return _float_bounds(self.operands, self.scales, self.zero_point)
@@ -141,6 +146,8 @@ class FloatAdd(Combine):
 
     scales: tuple[float, float, float]  # of a, b and the result; ra and rb are their ratios
     zero_points: tuple[int, int, int]
+
+    is_float: ClassVar[bool] = True
 
     @cached_property
     def bounds(self) -> Bounds:
@@ -168,6 +175,11 @@ class Node(Part):
     @cached_property
     def chain(self) -> Chain:
         return ending(self.stages, self.combine.bounds, self.output.type)
+
+    def ending(self, combined: Range) -> Chain:
+        """The same chain, for values that are known to lie in this range."""
+        source = Bounds.between(combined, self.combine.bounds.fraction)
+        return ending(self.stages, source, self.output.type)
 
     @cached_property
     def varying(self) -> list[str]:

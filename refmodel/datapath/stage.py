@@ -53,6 +53,14 @@ class Stage(Part):
         """It is monotonic between two values of one segment. None says that there is only one."""
         return None
 
+    def leaves(self, values: Array, results: Array) -> Array | None:
+        """Values that it leaves as they are, as it does all between two of them in one segment."""
+        return None
+
+    def ignores_steps(self, step: int, values: Range) -> bool:
+        """Whether, if it leaves one of these values, it leaves all a multiple of `step` away."""
+        return False
+
     def period(self, later: int | None, fraction: int) -> int | None:
         """A power of two whose multiples, added to its input, are lost by the end.
 
@@ -64,7 +72,7 @@ class Stage(Part):
         """What its results differ by a multiple of, if its inputs differ by multiples of `step`."""
         return 1
 
-    def corners(self) -> list[Array]:
+    def corners(self, fraction: int) -> list[Array]:
         """Inputs at which its behaviour changes, each for all channels or for each."""
         return []
 

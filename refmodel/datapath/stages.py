@@ -91,6 +91,9 @@ class Limit(Stage):
             return np.asarray((wide > high).astype(np.int8) - (wide < low))
         return wide - low >> self.type.bits if self.wraps else wide >> self.type.bits - 1
 
+    def leaves(self, values: Array, results: Array) -> Array | None:
+        return np.asarray(values == results)
+
     def period(self, later: int | None, fraction: int) -> int | None:
         own = 1 << self.type.bits
         return min(own, later or own) if self.wraps else None
@@ -100,7 +103,7 @@ class Limit(Stage):
             return gcd(step, 1 << self.type.bits)
         return gcd(step, 1 << self.type.bits - 1) if self.overflow is Overflow.KEEP_SIGN else 1
 
-    def corners(self) -> list[Array]:
+    def corners(self, fraction: int) -> list[Array]:
         return _beside(self.cast.range.low, self.cast.range.high)
 
 
@@ -129,7 +132,10 @@ class Clamp(Stage):
     def passes(self, source: Bounds) -> list[Pass]:
         return [Chain((self,), source)]
 
-    def corners(self) -> list[Array]:
+    def leaves(self, values: Array, results: Array) -> Array | None:
+        return np.asarray(values == results)
+
+    def corners(self, fraction: int) -> list[Array]:
         return _beside(self.low, self.high)
 
 
@@ -190,6 +196,12 @@ class ForceBit(Stage):
 
     def segments(self, values: Array) -> Array | None:
         return values.astype(carrier(Range.of(values).magnitude + (1 << self.bit))) >> self.bit
+
+    def leaves(self, values: Array, results: Array) -> Array | None:
+        return np.asarray(values == results)
+
+    def ignores_steps(self, step: int, values: Range) -> bool:
+        return step % (2 << self.bit) == 0 and self.type.range.covers(values)
 
 
 @dataclass(frozen=True, eq=False)
@@ -282,6 +294,12 @@ class Thresholds(Stage):
 
         return [to(dtype), count]
 
+    def corners(self, fraction: int) -> list[Array]:
+        """Both sides of the lowest, the middle and the highest threshold."""
+        least = np.sort(self.lined_up(fraction))
+        chosen = dict.fromkeys((least.shape[1] // 2, 0, least.shape[1] - 1))
+        return [per_channel(least[:, n] - below) for n in chosen for below in (0, 1)]
+
 
 @dataclass(frozen=True, eq=False)
 class Shifts(Stage):
@@ -341,7 +359,10 @@ class BySign(Stage):
         is_monotonic = all(stage.segments(values) is None for way in ways for stage in way)
         return np.asarray(values < 0) if is_monotonic else values
 
-    def corners(self) -> list[Array]:
+    def leaves(self, values: Array, results: Array) -> Array | None:
+        return None if self.positive else np.asarray(values >= 0)
+
+    def corners(self, fraction: int) -> list[Array]:
         return [per_channel(value) for value in (-1, 0, 1)]
 
 
@@ -360,6 +381,23 @@ def as_cast(stages: Stages) -> Cast | None:
             type = replace(limit.type, fraction=scale.fraction)
             return Cast(type, scale.rounding, limit.overflow)
     return None
+
+
+def last_limits(stages: Stages) -> tuple[int, Range] | None:
+    """Where the last run of clamps and limits begins, and the values that pass all of it."""
+    is_limiting = [isinstance(stage, Limit | Clamp) for stage in stages]
+    if not any(is_limiting):
+        return None
+    stop = len(stages) - is_limiting[::-1].index(True)
+    start = stop - 1
+    while start and is_limiting[start - 1]:
+        start -= 1
+    kept = Range(-1 << 1024, 1 << 1024)
+    for stage in stages[start:stop]:
+        assert isinstance(stage, Limit | Clamp)
+        own = stage.kept(kept) if isinstance(stage, Clamp) else stage.cast.range
+        kept = Range(*(min(max(end, own.low), own.high) for end in kept))
+    return start, kept
 
 
 def centring(type: NumberType, zero_point: Parameter | int, table: str) -> Stages:

@@ -77,6 +77,11 @@ class Reduce(OverTaps):
         is_exact = all(level.is_exact for level in self.levels)
         return self.taps.trimmed() if is_exact else self.taps
 
+    @property
+    def outer_loops(self) -> int:
+        """How many of the tap loops the accumulator takes."""
+        return len(self.taps.terms) - sum(level.loops for level in self.levels)
+
     @cached_property
     def widths(self) -> list[int]:
         """How many values each of `levels` adds."""

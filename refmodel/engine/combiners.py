@@ -83,7 +83,8 @@ class _Elementwise(Combiner[Kind]):
         return self._through_stages(maps, Scope(arguments))
 
     def at(self, cells: Sequence[Cells], scope: Scope) -> Array:
-        return self._through_stages([each.values[:, 0, 0].swapaxes(0, 1) for each in cells], scope)
+        stored = (values if skipped is None else values * ~skipped for values, skipped in cells)
+        return self._through_stages([values[:, 0, 0].swapaxes(0, 1) for values in stored], scope)
 
     def _through_stages(self, maps: list[Array], scope: Scope) -> Array:
         pairs = zip(self.combine.operands, maps, strict=True)

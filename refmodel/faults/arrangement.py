@@ -1,14 +1,13 @@
 """Faults that leave values right but put them in the wrong place: layout, lane order, latency."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import partial
 from itertools import permutations
 from typing import Any
 
 import numpy as np
 
-from refmodel.faults.fault import record
+from refmodel.datapath.moves import Move
 from refmodel.fixed import Array
 from refmodel.memory import Storage
 from refmodel.order import MAP_AXES, Order, Term
@@ -35,11 +34,12 @@ class Arrangement:
 
     def record(self, layer: str) -> dict[str, Any]:
         assert self.kind
-        return record(self.kind, layer, f"{{}}'s output is {self.words}", [])
+        text = f"{layer}'s output is {self.words}"
+        return {"fault": self.kind, "layer": layer, "text": text, "set": []}
 
-    def spread(self, values: Array) -> Array:
+    def spread(self, values: Array, fill: int = 0) -> Array:
         """Cases as [case, slot]."""
-        slots = np.zeros((len(values), self.stride), values.dtype)
+        slots = np.full((len(values), self.stride), fill, values.dtype)
         slots[:, self.positions] = values
         return slots
 
@@ -103,15 +103,26 @@ def slipped(storage: Storage, word: int, extra: int) -> Arrangement:
     )
 
 
-def misreadings(storage: Storage | None) -> Iterator[tuple[str, str, Callable[[Array], Array]]]:
-    """Ways for a design to misread a file: the kind, the words, and what it makes of some cases."""
+@dataclass(frozen=True, eq=False)
+class Misread(Move):
+    """A tensor is written in one way, and read as if it were written in another."""
+
+    written: Arrangement
+    believed: Arrangement
+
+    @property
+    def words(self) -> str:
+        return self.believed.words
+
+    def apply(self, x: Array, fill: int) -> Array:
+        return self.written.spread(x, fill).take(self.believed.positions, axis=1)
+
+
+def misreadings(storage: Storage | None) -> Iterator[tuple[str, Misread]]:
+    """Ways for a design to misread a file, each with its kind of fault."""
     if storage is None:
         return
     usual = Arrangement.of(storage)
     for other in rearrangements(storage):
         if other.stride <= usual.stride:
-            yield str(other.kind), other.words, partial(_misread, usual, other)
-
-
-def _misread(usual: Arrangement, believed: Arrangement, values: Array) -> Array:
-    return usual.spread(values).take(believed.positions, axis=1)
+            yield str(other.kind), Misread(usual, other)

@@ -1,196 +1,204 @@
-"""Trying many faulty datapaths on a few outputs."""
+"""Trying many faulty nodes on a few outputs."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import numpy as np
 
-from refmodel.faults.carry import Held
-from refmodel.faults.datapath import PADDING, Back, Core, Datapath, Feed, Positions
-from refmodel.fixed import Array
-from refmodel.network import Maps, Network
+from refmodel.datapath import Cells, Combine, Gather, Node, Positions, Scope, Stages
+from refmodel.datapath.gather import Places
+from refmodel.datapath.moves import PADDING
+from refmodel.faults.subject import Subject, carries, finished
+from refmodel.fixed import Array, Range
+from refmodel.network import Maps
 
 _CHUNK_VALUES = 1 << 22
 
+Gathers = tuple[Gather, ...]
 
-def outcomes(paths: Sequence[Datapath], sums_of: "Sums") -> Array:
-    """The outputs of each datapath, as [window, channel, datapath]. Shared parts run once."""
-    fronts: dict[Core, dict[Feed, None]] = defaultdict(dict)
-    backs: dict[tuple[Back, int], list[int]] = defaultdict(list)
-    for n, path in enumerate(paths):
-        fronts[path.core][path.feed] = None
-        backs[path.back, path.core.bounds.fraction].append(n)
-    sums = {core: sums_of(core, list(feeds)) for core, feeds in fronts.items()}
-    found = None
-    for (back, fraction), numbers in backs.items():
-        stacked = _joined([sums[paths[n].core][paths[n].feed] for n in numbers])
-        outputs = back.at(sums_of.at).outputs(stacked, fraction)[..., 0]
-        if found is None:
-            found = np.empty((*outputs.shape[:2], len(paths)), outputs.dtype)
-        found[:, :, numbers] = outputs
-    assert found is not None
+
+class Combined:
+    """What any gathers and combine give at some windows. It remembers what it has worked out."""
+
+    def __init__(
+        self,
+        subject: Subject,
+        scope: Scope,
+        usual: Sequence[Cells],
+        maps: Maps | None = None,
+    ) -> None:
+        """`usual` are the model's cells. Other addresses, and carried sums, need the `maps`."""
+        self.scope, self._subject, self._usual, self._maps = scope, subject, usual, maps
+        self._known: dict[Combine, dict[Gathers, Array]] = defaultdict(dict)
+
+    def __call__(self, nodes: Sequence[Node]) -> Mapping[Gathers, Array]:
+        """For nodes that share their combine: [window, channel, 1, 1] by their gathers."""
+        combine, known = nodes[0].combine, self._known[nodes[0].combine]
+        new = [node for node in nodes if node.gathers not in known]
+        if carries(nodes[0]):
+            known |= {node.gathers: self._carried(node) for node in new}
+        elif new:
+            by_operand = zip(*(self._cells(node.gathers) for node in new), strict=True)
+            cells = [_side_by_side(each) for each in by_operand]
+            values = self._subject.combiner(combine).at(cells, self.scope)
+            known |= {node.gathers: values[:, :, n : n + 1] for n, node in enumerate(new)}
+        return known
+
+    def _cells(self, gathers: Gathers) -> list[Cells]:
+        found = []
+        for gather, own, usual in zip(gathers, self._subject.model.gathers, self._usual, strict=True):
+            if gather is own or gather.addressing == own.addressing:
+                found.append(gather.dropping(usual))
+            else:
+                assert self.scope.at
+                found.append(gather.cells(self.scope.arguments[gather.source], self.scope.at))
+        return found
+
+    def _carried(self, node: Node) -> Array:
+        at = self.scope.at
+        assert at and self._maps
+        so_far = {name: values[: at.case.max() + 1] for name, values in self._maps.items()}
+        return at.pick(self._subject.combined(node, so_far))
+
+
+def _side_by_side(variants: Sequence[Cells]) -> Cells:
+    if len(variants) == 1:
+        return variants[0]
+    values = np.concatenate([cells.values for cells in variants], axis=4)
+    if all(cells.skipped is None for cells in variants):
+        return Cells(values)
+    skipped = np.zeros(values.shape, bool)
+    for n, cells in enumerate(variants):
+        if cells.skipped is not None:
+            skipped[:, :, :, :, n : n + 1] = cells.skipped
+    return Cells(values, skipped)
+
+
+def outcomes(nodes: Sequence[Node], combined: Combined) -> Array:
+    """The outputs of each node, as [window, channel, node]. Shared parts run once."""
+    fronts: dict[Combine, dict[Gathers, Node]] = defaultdict(dict)
+    endings: dict[tuple[Stages, int], list[int]] = defaultdict(list)
+    for n, node in enumerate(nodes):
+        fronts[node.combine][node.gathers] = node
+        endings[node.stages, node.combine.bounds.fraction].append(n)
+    sums = {combine: combined(list(same.values())) for combine, same in fronts.items()}
+    windows, output = len(sums[nodes[0].combine][nodes[0].gathers]), nodes[0].output
+    found = np.empty((windows, output.shape[0], len(nodes)), output.type.dtype)
+    for numbers in endings.values():
+        stacked = _joined([sums[nodes[n].combine][nodes[n].gathers] for n in numbers])
+        chain = nodes[numbers[0]].ending(Range.of(stacked))
+        found[:, :, numbers] = chain(stacked, combined.scope)[..., 0]
     return found
 
 
 def _joined(sums: list[Array]) -> Array:
+    if len(sums) == 1:
+        return sums[0]
     is_mixed = len({values.dtype.kind for values in sums}) > 1  # numpy would make floats of those
     wide = is_mixed and any(values.dtype == np.uint64 for values in sums)
     return np.concatenate(sums, axis=2, dtype=object if wide else None, casting="unsafe")
 
 
-class Sums:
-    """The sums at some windows, for any core and feed. It remembers what it has worked out."""
+class Probe:
+    """Some positions of one map, and the windows of earlier nodes that reach them."""
 
     def __init__(
         self,
-        at: Positions,
-        cells: Callable[[Feed], list[Array]],
-        carried: Callable[[Core, Feed], Array] | None = None,
+        circuit: Sequence[Subject],
+        maps: Maps,
+        target: str,
+        at: Array,
+        faulty: Mapping[str, Node] | None = None,
     ) -> None:
-        self.at, self._cells, self._carried = at, cells, carried
-        self._known: dict[Core, dict[Feed, Array]] = defaultdict(dict)
-        self._last: tuple[Feed, list[Array]] | None = None
+        """`at` numbers positions as in a row-major [case, row, column], in rising order.
 
-    def __call__(self, core: Core, feeds: list[Feed]) -> Mapping[Feed, Array]:
-        known = self._known[core]
-        new = [feed for feed in feeds if feed not in known]
-        if core.carry and self._carried:
-            known |= {feed: self._carried(core, feed) for feed in new}
-        elif new:
-            by_input = zip(*map(self._cells_of, new), strict=True)
-            sums = core.sums([np.concatenate(cells, axis=4) for cells in by_input], self.at)
-            known |= {feed: sums[:, :, n : n + 1] for n, feed in enumerate(new)}
-        return known
-
-    def _cells_of(self, feed: Feed) -> list[Array]:
-        if self._last is None or self._last[0] is not feed:
-            self._last = feed, self._cells(feed)
-        return self._last[1]
-
-
-class Probe:
-    """Some positions of one layer's output, and the windows of earlier layers that reach them."""
-
-    def __init__(
-        self, network: Network, paths: Mapping[str, Datapath], maps: Maps, target: str, at: Array
-    ) -> None:
-        """`at` numbers positions as in a row-major [case, row, column], in rising order."""
-        self._network, self._paths, self._maps, self._target = network, paths, maps, target
+        `maps` are those of a network that has the `faulty` nodes.
+        """
+        self._subjects, self._maps, self._target = {s.name: s for s in circuit}, maps, target
+        self._nodes = {s.name: s.model for s in circuit} | dict(faulty or {})
         self._numbers = {target: at}
-        self._sums: dict[str, Sums] = {}
+        self._places: dict[str, list[tuple[Places, Array]]] = {}
+        self._combined: dict[str, Combined] = {}
         self.cells: dict[str, int] = {}
-        """How many input values each layer reads for one datapath."""
-        for layer in reversed(network.layers):
-            if layer.name in self._numbers:
-                places = self._places(layer.name)
-                self.cells[layer.name] = places.size * layer.source.shape[0]
-                for source in layer.inputs:
-                    wanted = places[places != PADDING]
-                    self._numbers[source] = np.union1d(self._numbers.get(source, wanted), wanted)
+        """How many input values each node reads."""
+        for subject in reversed(circuit):
+            if subject.name in self._numbers:
+                self._trace_back(subject)
 
-    def reaches(self, layer: str) -> bool:
-        return layer in self.cells and len(self._numbers[layer]) > 0
+    def _trace_back(self, subject: Subject) -> None:
+        name, at = subject.name, self._at(subject.name)
+        self._places[name], self.cells[name] = [], 0
+        for gather, source in zip(self._nodes[name].gathers, subject.sources, strict=True):
+            places = gather.places(at)
+            numbers = at.case * gather.shape[1] * gather.shape[2] + places.pixel
+            self._places[name].append((places, numbers))
+            self.cells[name] += np.broadcast(*places).size
+            wanted = numbers[places.pixel != PADDING]
+            self._numbers[source] = np.union1d(self._numbers.get(source, wanted), wanted)
 
-    def windows(self, layer: str) -> int:
-        return len(self._numbers[layer])
+    def reaches(self, name: str) -> bool:
+        return name in self.cells and len(self._numbers[name]) > 0
 
-    def cells_after(self, layer: str) -> int:
-        names = list(self.cells)  # the last layer first
-        return sum(self.cells[name] for name in names[: names.index(layer)])
+    def windows(self, name: str) -> int:
+        return len(self._numbers[name])
+
+    def cells_after(self, name: str) -> int:
+        names = list(self.cells)  # the last node first
+        return sum(self.cells[later] for later in names[: names.index(name)])
 
     def pick(self, values: Array) -> Array:
         """From whole maps of the target, [position, channel, 1]."""
-        return self._pick(values, self._target)[..., 0]
+        return self._at(self._target).pick(values)[..., 0]
 
-    def outputs(self, layer: str, paths: Sequence[Datapath]) -> Iterator[Array]:
-        """The target's values with each datapath in place of `layer`'s, in chunks of them."""
-        fronts_share = len(paths) // len({(path.feed, path.core) for path in paths})
-        size = self.windows(layer) * self._network.specs[layer].shape[0]
-        size = max(size, self.cells[layer] // fronts_share, self.cells_after(layer))
+    def outputs(self, name: str, nodes: Sequence[Node]) -> Iterator[Array]:
+        """The target's values with each of these nodes in place of one, in chunks of them."""
+        fronts_share = len(nodes) // len({(node.gathers, node.combine) for node in nodes})
+        size = self.windows(name) * self._nodes[name].output.shape[0]
+        size = max(size, self.cells[name] // fronts_share, self.cells_after(name))
         step = max(_CHUNK_VALUES // size, 1)
-        for start in range(0, len(paths), step):
-            yield self._onward(layer, outcomes(paths[start : start + step], self._sums_at(layer)))
+        for start in range(0, len(nodes), step):
+            yield self._onward(name, outcomes(nodes[start : start + step], self._combined_at(name)))
 
     def _at(self, name: str) -> Positions:
-        return Positions.numbered(self._numbers[name], *self._network.specs[name].shape[1:])
+        return Positions.numbered(self._numbers[name], *self._maps[name].shape[2:])
 
-    def _pick(self, values: Array, name: str) -> Array:
-        at = self._at(name)
-        return np.moveaxis(values[at.case, :, at.row, at.column], 3, 1)
+    def _scope(self, name: str) -> Scope:
+        return Scope(self._subjects[name].arguments(self._maps), self._at(name))
 
-    def _places(self, name: str) -> Array:
-        """The position numbers, in its inputs, of the cells of a layer's windows."""
-        at, (_, rows, columns) = self._at(name), self._network[name].source.shape
-        places = self._paths[name].feed.places(at)
-        return np.where(places == PADDING, PADDING, at.case * rows * columns + places)
-
-    def _sums_at(self, name: str) -> Sums:
-        if name not in self._sums:
-            at, path = self._at(name), self._paths[name]
-            inputs = [self._maps[source] for source in self._network[name].inputs]
-            usual = path.feed.cells(inputs, at)
-
-            def cells(feed: Feed) -> list[Array]:
-                return feed.dropping(usual) if feed.reads_as(path.feed) else feed.cells(inputs, at)
-
-            def carried(core: Core, feed: Feed) -> Array:
-                so_far = [x[: at.case.max() + 1] for x in inputs]
-                return self._pick(Datapath(feed, core, path.back).whole_sums(so_far), name)
-
-            self._sums[name] = Sums(at, cells, carried)
-        return self._sums[name]
+    def _combined_at(self, name: str) -> Combined:
+        if name not in self._combined:
+            subject, scope = self._subjects[name], self._scope(name)
+            usual = [g.cells(scope.arguments[g.source], self._at(name)) for g in subject.model.gathers]
+            self._combined[name] = Combined(subject, scope, usual, self._maps)
+        return self._combined[name]
 
     def _onward(self, name: str, values: Array) -> Array:
         changed, count = {name: values}, values.shape[2]
-        for layer in self._network.layers:
-            if not self.reaches(layer.name) or changed.keys().isdisjoint(layer.inputs):
+        for subject in self._subjects.values():
+            if not self.reaches(subject.name) or changed.keys().isdisjoint(subject.sources):
                 continue
-            path, at, places = (
-                self._paths[layer.name],
-                self._at(layer.name),
-                self._places(layer.name),
-            )
-            cells = []
-            for source in layer.inputs:
+            node, scope, cells = self._nodes[subject.name], self._scope(subject.name), []
+            for n, source in enumerate(subject.sources):
                 known = changed.get(source)
-                known = self._pick(self._maps[source], source)[..., 0] if known is None else known
-                found = known.swapaxes(0, 1)[
-                    :, np.searchsorted(self._numbers[source], places[..., 0, 0])
-                ]
-                if places.min() == PADDING:
-                    found[:, places[..., 0, 0] == PADDING] = path.feed.pad
-                cells.append(np.broadcast_to(found, (*found.shape[:4], count))[..., None])
-            sums = path.core.sums(path.feed.dropping(cells), at)
-            changed[layer.name] = path.back.at(at).outputs(sums, path.core.bounds.fraction)[..., 0]
+                if known is None:
+                    known = self._at(source).pick(self._maps[source])[..., 0]
+                cells.append(self._cells_of(subject, n, known, count))
+            sums = subject.combiner(node.combine).at(cells, scope)
+            changed[subject.name] = finished(node, sums, scope)[..., 0]
         if self._target in changed:
             return changed[self._target]
         return np.repeat(self.pick(self._maps[self._target]), count, axis=2)
 
-
-class Replay:
-    """A network with some faulty layers, run over whole cases in their order."""
-
-    def __init__(
-        self, network: Network, models: Mapping[str, Datapath], faulty: Mapping[str, Datapath]
-    ) -> None:
-        self._network, self._models, self._faulty = network, models, faulty
-        self._held: dict[str, Held] = defaultdict(dict)
-
-    def __call__(self, golden: Maps, given: Maps | None = None) -> Maps:
-        """`golden` has the maps of one batch, and `given` any faulty ones already worked out.
-
-        A map that comes out unchanged is the very same array as in `golden`.
-        """
-        maps = golden | (given or {})
-        for layer in self._network.layers:
-            name = layer.name
-            if name not in golden:
-                continue
-            inputs = [maps[source] for source in layer.inputs]
-            if name in self._faulty:
-                maps[name] = self._faulty[name].run(inputs, self._held[name])
-            elif any(maps[source] is not golden[source] for source in layer.inputs):
-                maps[name] = self._models[name].run(inputs)
-            if maps[name] is not golden[name] and np.array_equal(maps[name], golden[name]):
-                maps[name] = golden[name]
-        return maps
+    def _cells_of(self, subject: Subject, operand: int, known: Array, count: int) -> Cells:
+        """From the source's [position, channel, variant]."""
+        gather, (places, numbers) = self._nodes[subject.name].gathers[operand], self._places[subject.name][operand]
+        rows = np.searchsorted(self._numbers[subject.sources[operand]], numbers[..., 0, 0])
+        if not len(known):
+            known = np.zeros((1, *known.shape[1:]), known.dtype)  # it reads nothing but padding
+        rows = np.minimum(rows, len(known) - 1)
+        if gather.moves:
+            found = known[rows, places.channel[..., 0, 0]]
+        else:
+            found = known.swapaxes(0, 1)[:, rows[0]]
+        values = np.broadcast_to(found, (*found.shape[:4], count))[..., None]
+        return gather.padded(values, places.pixel == PADDING)

@@ -1,6 +1,7 @@
 """op = "add" and op = "subtract"."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import ClassVar
 
@@ -19,9 +20,10 @@ from refmodel.datapath import (
     Stages,
     centring,
 )
+from refmodel.datapath.parts import Part, Rewriter
 from refmodel.errors import InputError
 from refmodel.exact import Read, Step, float32
-from refmodel.fixed import Array, Range
+from refmodel.fixed import Array, Range, Rounding
 from refmodel.layers import schema
 from refmodel.layers.base import Layer, input_name
 from refmodel.layers.finish import Finish, FinishFields, float_zero_point
@@ -128,12 +130,20 @@ class Add(Layer[AddFields]):
 
     @cached_property
     def finish(self) -> Finish:
-        finish = Finish.resolve(self.fields, self.loaded, self._combine.bounds, self.source.shape[0])
+        # An output with no type gets one that holds the sum however the terms are rounded.
+        sums = Rewriter(_rounding_either_way)(self._combine).bounds.joined(self._combine.bounds)
+        finish = Finish.resolve(self.fields, self.loaded, sums, self.source.shape[0])
         return finish.having("float_scales", finish.last.zero_point, 0) if self.float_scales else finish
 
     def lower(self) -> Datapath:
         gathers = [self.gather(n) for n in range(len(self.sources))]
         return (self.finish.node(gathers, self._combine, self.source.shape),)
+
+
+def _rounding_either_way(part: Part) -> Part:
+    if isinstance(part, Scale) and isinstance(part.rounding, Rounding):
+        return replace(part, rounding=Rounding.TO_ODD, first_rounding=Rounding.TO_ODD)
+    return part
 
 
 class Subtract(Add):

@@ -2,7 +2,7 @@
 
 import re
 import tomllib
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from copy import copy
 from pathlib import Path
 from typing import Any
@@ -60,6 +60,13 @@ def _apply(document: Document, setting: str) -> Document:
         raise unknown_name("layer", name, ["input", *(str(t.get("name")) for t in layers)])
     edits = {id(t): _edited(t, layer_kind(t).SCHEMA, path, value) for t in chosen}
     return document | {"layer": [edits.get(id(table), table) for table in layers]}
+
+
+def with_keys(table: Document, schema: type[Fields], values: Mapping[str, Any]) -> Document:
+    """One layer's table with other values at these dotted keys. None removes a key."""
+    for key, value in values.items():
+        table = _edited(table, schema, key.split("."), value)
+    return table
 
 
 def _value(key: str, text: str) -> Any:

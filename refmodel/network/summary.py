@@ -122,12 +122,12 @@ def _cast(cast: Cast | None) -> str | None:
 def _order_matters(sum: Reduce) -> tuple[bool, str]:
     """False is a proof, for any order under the same keys. True means that no proof applies."""
     bounds, cast = sum.inside, sum.inside.rule
-    if prod(sum.taps.shape) == 1 and all(level.is_exact for level in sum.levels):
-        return False, "there is one term"
     if sum.spill or not all(level.is_exact for level in sum.levels):
         return True, "it decides what each partial sum holds"
     if cast is None:
         return False, "the sum is exact"
+    if prod(sum.taps.shape) == 1:
+        return False, "there is one term"
     rounds_terms = bounds.fraction < bounds.term_fraction
     if rounds_terms and any(level.loops for level in sum.levels):
         return True, "each adder tree's sum is rounded"

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from os import PathLike
 
-from refmodel.faults.qualification import Qualification, grade
+from refmodel.faults.grading import Qualification, grade
 from refmodel.vectorset.opened import VectorSet
 
 _MOST_AT_ONCE = 64  # cases; the faults that an early batch catches need no later one

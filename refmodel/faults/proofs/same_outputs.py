@@ -1,4 +1,4 @@
-"""When two back ends give the same outputs, for all the sums that each channel can have."""
+"""When two nodes' last stages give the same outputs, for all that each channel can be given."""
 
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -6,52 +6,51 @@ from math import gcd
 
 import numpy as np
 
-from refmodel.faults.curves import Curve, Lattice, Search, one_channel, simplified
-from refmodel.faults.datapath import Back
-from refmodel.fixed import Array, Range
-from refmodel.ranges import Bounds
+from refmodel.datapath import Bounds, Offset, Parameter, Stages
+from refmodel.faults.proofs.search import Lattice, differences
+from refmodel.faults.proofs.transfer import flat_values, one_channel
+from refmodel.fixed import Array
+
+_MOST_CHANNELS = 3  # that are named as ones in which a fault shows
 
 
 @dataclass
 class Verdict:
     reason: str | None = None
-    """Why the fault is equivalent, if that is proved."""
+    """Why the fault cannot show, if that is proved."""
     channels: list[int] = field(default_factory=list)
     """Those for which it is not."""
     sums: list[tuple[int, int]] = field(default_factory=list)
-    """Channels and sums at which the outputs differ."""
+    """Channels and combined values at which the outputs differ."""
     window: list[Array] | None = None
-    """For each input, the [channel, i, j] of a window at which they differ."""
+    """For each operand, the [channel, i, j] of a window at which they differ."""
 
 
-class BackPair:
-    """Gathers, channel by channel, what the two back ends must be shown to agree on."""
+class Endings:
+    """Gathers, channel by channel, what the two rows of stages must be shown to agree on."""
 
-    def __init__(self, back: Back, other: Back, ours: Bounds, theirs: Bounds) -> None:
-        self._backs, self._bounds = (back, other), (ours, theirs)
+    def __init__(self, stages: Stages, other: Stages, ours: Bounds, theirs: Bounds) -> None:
+        self._stages, self._bounds = (stages, other), (ours, theirs)
         self._jobs: dict[tuple[object, ...], list[tuple[int, Lattice]]] = {}
         self._open: list[int] = []
         self._are_constant = False
+        parameters = (p for stage in (*stages, *other) for p in stage.parameters)
+        self._is_per_channel = any(p.values.ndim > 1 and len(p.values) > 1 for p in parameters)
 
     def add(self, channel: int, lattice: Lattice | None, offset: int = 0) -> None:
-        """The faulty sum is the model's plus `offset` or, without a lattice, unrelated to it."""
+        """The faulty value is the model's plus `offset` or, without a lattice, unrelated to it."""
         if lattice is None and self._constant[channel % len(self._constant)]:
             self._are_constant = True
         elif lattice is None:
             self._open.append(channel)
-        elif offset or self._backs[0] is not self._backs[1]:
-            stages = [one_channel(back, channel).stage for back in self._backs]
-            own = ((s.multiplier.item(), s.shift.item(), s.bias.item()) for s in stages if s)
+        elif (offset or self._stages[0] != self._stages[1]) and not self._open:
+            own = [one_channel(s, channel)[1] for s in self._stages] if self._is_per_channel else []
             self._jobs.setdefault((offset, *own), []).append((channel, lattice))
 
     @cached_property
     def _constant(self) -> Array:
-        flat, outputs = np.array(True), []
-        for back, bounds in zip(self._backs, self._bounds, strict=True):
-            curve = Curve(back, bounds.fraction, bounds.range)
-            flat = flat & curve.is_flat(bounds.low[None], bounds.high[None])
-            outputs.append(curve.at(bounds.low[None]).output)
-        return np.ravel(flat & (outputs[0] == outputs[1]))
+        (flat, ours), (other, theirs) = map(flat_values, self._stages, self._bounds)
+        return np.asarray((flat & other & (ours == theirs)).all(axis=(0, 2, 3)))
 
     def verdict(self) -> Verdict:
         found = Verdict(channels=self._open)
@@ -68,23 +67,18 @@ class BackPair:
                 if sums != []:
                     found.channels.append(lattices[lattice])
                     found.sums += [(lattices[lattice], sum) for sum in sums or ()]
-                if sums is None or len(found.channels) > 3:
+                if sums is None or len(found.channels) > _MOST_CHANNELS:
                     return found
         if found.channels:
             return found
         if self._jobs:
-            return Verdict(
-                f"every value before rounding ({self._bounds[0].range}) gives the same output"
-            )
-        lost = ", or is lost in an output that never changes" * self._are_constant
+            values = self._bounds[0].range
+            return Verdict(f"every value before rounding ({values}) gives the same output")
+        lost = ", or is lost in an output that never changes" if self._are_constant else ""
         return Verdict(f"each sum is unchanged, as far as the output can show{lost}")
 
     def _search(self, channel: int, lattice: Lattice, offset: int) -> list[int] | None:
-        sums, fraction = Range(lattice.low, lattice.high), self._bounds[0].fraction
-        ours, theirs = (
-            Curve(
-                simplified(one_channel(back, channel), fraction, sums.moved(by)), fraction, sums, by
-            )
-            for back, by in zip(self._backs, (0, offset), strict=True)
-        )
-        return Search(ours, theirs, lattice).run()
+        ours, theirs = (one_channel(stages, channel)[0] for stages in self._stages)
+        if offset:
+            theirs = (Offset(Parameter.of(offset)), *theirs)
+        return differences(ours, theirs, lattice, self._bounds[0].fraction)

@@ -5,18 +5,18 @@ where one fails joins the screen.
 """
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 
 import numpy as np
 
 from refmodel.errors import RefmodelError
 from refmodel.faults.arrangement import Arrangement
-from refmodel.faults.datapath import Datapath
-from refmodel.faults.evidence import KNOWN, Evidence, Mismatch, Seen
+from refmodel.diagnosis.evidence import KNOWN, Evidence, Mismatch, Seen
 from refmodel.faults.fault import Planted
-from refmodel.faults.guess import Guess
-from refmodel.faults.probe import Probe, Replay
+from refmodel.diagnosis.guess import Guess
+from refmodel.faults.probe import Probe
+from refmodel.faults.subject import Replay, Subject
 from refmodel.fixed import Array
 from refmodel.network import Maps
 from refmodel.network.settings import changed
@@ -26,20 +26,20 @@ _ROUNDS = 12
 
 
 class Trials:
-    def __init__(self, mismatch: Mismatch, models: Mapping[str, Datapath]) -> None:
-        self._mismatch, self._models = mismatch, models
+    def __init__(self, mismatch: Mismatch, circuit: Sequence[Subject]) -> None:
+        self._mismatch, self._circuit = mismatch, circuit
         self._network, self._target = mismatch.network, mismatch.target
         self.evidence = Evidence(mismatch)
 
     def outputs(self, guess: Guess, maps: Maps) -> Array:
         """What the guess would have dumped for these cases."""
-        return Replay(self._network, self._models, guess.paths)(maps)[self._target]
+        return Replay(self._circuit, guess.nodes)(maps)[self._target]
 
     def probe(self, numbers: Array, base: Planted | None = None) -> Probe:
         """At these positions of the evidence, in a network that has the fault `base`."""
-        faulty = {base.layer: base.datapath} if base else {}
-        maps = Replay(self._network, self._models, faulty)(self.evidence.maps)
-        return Probe(self._network, {**self._models, **faulty}, maps, self._target, numbers)
+        faulty = {base.subject.name: base.node} if base else {}
+        maps = Replay(self._circuit, faulty)(self.evidence.maps)
+        return Probe(self._circuit, maps, self._target, numbers, faulty)
 
     def seen_at(self, probe: Probe, way: Arrangement) -> Seen:
         return Seen(*map(probe.pick, self.evidence.seen(way)))
@@ -47,18 +47,18 @@ class Trials:
     def screened(self, guesses: Sequence[Guess], points: int | None = None) -> list[Guess]:
         """Those that are right at the evidence's first points."""
         groups: dict[tuple[Planted | None, str, Arrangement], list[Guess]] = defaultdict(list)
-        passed = {guess for guess in guesses if len(guess.paths) > 2}  # too tangled for a probe
+        passed = {guess for guess in guesses if len(guess.nodes) > 2}  # too tangled for a probe
         for guess in guesses:
             if guess not in passed:
-                base = guess.faults[0] if len(guess.paths) == 2 else None
-                groups[base, guess.faults[-1].layer, guess.way].append(guess)
+                base = guess.faults[0] if len(guess.nodes) == 2 else None
+                groups[base, guess.faults[-1].subject.name, guess.way].append(guess)
         probes: dict[Planted | None, Probe] = {}
         for (base, layer, way), group in groups.items():
             if base not in probes:
                 probes[base] = self.probe(self.evidence.numbers(points), base)
             if probes[base].reaches(layer):
                 seen = self.seen_at(probes[base], way)
-                chunks = probes[base].outputs(layer, [guess.paths[layer] for guess in group])
+                chunks = probes[base].outputs(layer, [guess.nodes[layer] for guess in group])
                 is_wrong = np.concatenate([seen.wrong(chunk).any(axis=(0, 1)) for chunk in chunks])
                 passed.update(group[n] for n in np.flatnonzero(~is_wrong))
         return [guess for guess in guesses if guess in passed]
@@ -73,7 +73,7 @@ class Trials:
 
     def replayed(self, guesses: Sequence[Guess]) -> list[Guess]:
         """Those that reproduce the whole dump."""
-        replays = {guess: Replay(self._network, self._models, guess.paths) for guess in guesses}
+        replays = {guess: Replay(self._circuit, guess.nodes) for guess in guesses}
         first = 0
         for maps in self._mismatch.batches() if guesses else ():
             count = len(maps[self._target])
@@ -95,7 +95,7 @@ class Trials:
         golden = self.evidence.maps
         with suppress(RefmodelError):
             network = changed(self._network, guess.settings) if guess.settings else None
-            inputs = {name: golden[name] for name in self._network.inputs}
+            inputs = {name: golden[name] for name in (*self._network.inputs, *self._network.varying) if name in golden}
             if network and np.array_equal(
                 network.forward(inputs, [self._target])[self._target], self.outputs(guess, golden)
             ):

@@ -2,20 +2,23 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from math import log2, prod
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from refmodel.faults import catalogue, pairs
+from refmodel.datapath import ForceBit
+from refmodel.diagnosis import pairs
+from refmodel.faults import catalogue
 from refmodel.faults.arrangement import Arrangement
-from refmodel.faults.evidence import KNOWN, UNKNOWN, Mismatch, Seen
+from refmodel.diagnosis.evidence import KNOWN, UNKNOWN, Mismatch, Seen
 from refmodel.faults.fault import Planted
-from refmodel.faults.guess import Guess
+from refmodel.diagnosis.guess import Guess
 from refmodel.faults.proofs import Prover
-from refmodel.faults.trials import MOST_EXPLANATIONS, Trials
+from refmodel.faults.subject import completed, subjects
+from refmodel.diagnosis.trials import MOST_EXPLANATIONS, Trials
 from refmodel.fixed import Array, Range
 from refmodel.memory import Storage
 from refmodel.order import Order
@@ -68,9 +71,10 @@ class Diagnoser:
     ) -> None:
         """`suspects` are the layers that may be at fault."""
         self._network, self._target, self._dump = mismatch.network, mismatch.target, mismatch.dump
-        subjects = catalogue.subjects(self._network, files)
-        self._subjects = [subject for subject in subjects if subject.layer.name in suspects]
-        self._trials = Trials(mismatch, {s.layer.name: s.model for s in subjects})
+        circuit, batches = subjects(self._network, files), mismatch.batches
+        self._subjects = [subject for subject in circuit if subject.layer.name in suspects]
+        mismatch = replace(mismatch, batches=lambda: (completed(circuit, m) for m in batches()))
+        self._trials = Trials(mismatch, circuit)
         self._evidence = self._trials.evidence
         self._usual = Arrangement.of(mismatch.storage)
         self._ways = [self._usual, *self._evidence.arrangements(loop_order)]
@@ -129,17 +133,19 @@ class Diagnoser:
 
     @cached_property
     def _faults(self) -> dict[str, list[Planted]]:
-        """By layer. A bit of the dump's own layer can be stuck only if it never changes there."""
+        """By node. A bit of the dump's own layer can be stuck only if it never changes there."""
         seen = self._evidence.seen(self._way)
         known = seen.values[seen.state == KNOWN]
         ones, zeros = int(np.bitwise_or.reduce(known)), ~int(np.bitwise_and.reduce(known))
 
         def is_possible(fault: Planted) -> bool:
-            stuck = fault.layer == self._target and fault.datapath.back.stuck
-            return not stuck or not (zeros if stuck[1] else ones) >> stuck[0] & 1
+            if fault.fault.kind != "stuck_bit" or fault.subject.name != self._target:
+                return True
+            stuck = fault.node.stages[-1] if fault.node.stages else None
+            return not isinstance(stuck, ForceBit) or not (zeros if stuck.value else ones) >> stuck.bit & 1
 
         return {
-            subject.layer.name: list(filter(is_possible, catalogue.faults(subject, False)))
+            subject.name: list(filter(is_possible, catalogue.faults(subject, False)))
             for subject in self._subjects
         }
 
@@ -149,7 +155,7 @@ class Diagnoser:
         faults, chunks = [], [probe.pick(self._evidence.maps[self._target])[..., :0]]
         for layer in filter(probe.reaches, self._faults):
             faults += self._faults[layer]
-            chunks += probe.outputs(layer, [fault.datapath for fault in self._faults[layer]])
+            chunks += probe.outputs(layer, [fault.node for fault in self._faults[layer]])
         seen = {way: self._trials.seen_at(probe, way) for way in self._ways}
         return _Singles(faults, np.concatenate(chunks, axis=2), seen)
 
@@ -187,13 +193,15 @@ class Diagnoser:
 
     def _in_every_layer(self) -> list[Guess]:
         """The same fault in each layer that can have it, as when the layers share their RTL."""
-        groups: dict[tuple[str, str], list[Planted]] = defaultdict(list)
+        groups: dict[tuple[object, ...], list[Planted]] = defaultdict(list)
         for planted in (fault for faults in self._faults.values() for fault in faults):
             fault, subject = planted.fault, planted.subject
             if fault.kind not in ("tap_dropped", "stuck_bit"):
-                has_weights = "weights" in subject.layer.tensors
-                for family in dict.fromkeys(("all", subject.op, "weights" * has_weights or "all")):
-                    groups[family, fault.variant].append(planted)
+                families = ["all", subject.layer.fields.op]
+                if "weights" in subject.layer.tensors:
+                    families.append("with weights")
+                for family in families:
+                    groups[family, fault.kind, fault.arguments].append(planted)
         shared = (tuple(f for f in g if not f.fault.harmless) for g in groups.values())
         guesses = [Guess.of(self._way, *group) for group in dict.fromkeys(shared) if len(group) > 1]
         work = sum(prod(layer.nest.shape) for layer in self._network.layers if layer.nest)
@@ -203,19 +211,19 @@ class Diagnoser:
         passed = (g for g in guesses if not seen.wrong(self._trials.outputs(g, maps)).any())
         # A layer in which the fault cannot show is no part of the cause.
         groups_left = (
-            tuple(f for f in g.faults if not Prover(f.subject).verdict(f).reason) for g in passed
+            tuple(f for f in g.faults if not _is_proved(f)) for g in passed
         )
         return [Guess.of(self._way, *group) for group in dict.fromkeys(groups_left) if group]
 
     def _two(self, way: Arrangement) -> list[Guess]:
         probe, guesses = self._trials.probe(self._evidence.numbers(_PAIR_POINTS)), []
         nearest = self._ranked(way)
-        layers = list(filter(probe.reaches, dict.fromkeys(fault.layer for fault in nearest)))
+        layers = list(filter(probe.reaches, dict.fromkeys(fault.subject.name for fault in nearest)))
         for name in layers[:_PAIR_LAYERS]:
-            nest = self._network[name].nest
+            ranked = [fault for fault in nearest if fault.subject.name == name]
+            nest = ranked[0].subject.layer.nest
             size = min(max(prod(nest.shape) / _SMALL_LAYER, 1), 3) if nest else 1
             allowance = _ALLOWANCE * size / len(layers[:_PAIR_LAYERS])
-            ranked = [fault for fault in nearest if fault.layer == name]
             place = {fault: n for n, fault in enumerate(self._faults[name])}
             for pair in pairs.chosen(
                 ranked, probe.windows(name), probe.cells_after(name), allowance
@@ -234,7 +242,7 @@ class Diagnoser:
             Guess.of(self._way, base, other)
             for base in self._ranked(self._way)[:1]
             for other in self._singles.faults
-            if other.layer != base.layer
+            if other.subject is not base.subject
             and other.fault.graded
             and other.fault.kind != "tap_dropped"
         ]
@@ -256,3 +264,7 @@ class Diagnoser:
                 f"tried on, it leaves {left[best]:,} of {before:,} mismatches"
             )
         return _SOME_UNKNOWN if (seen.state == UNKNOWN).any() else None
+
+
+def _is_proved(fault: Planted) -> bool:
+    return Prover(fault.subject.model).verdict(fault.fault, fault.node).reason is not None

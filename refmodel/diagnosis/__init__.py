@@ -1,0 +1,1 @@
+"""Naming the faults that reproduce a dump."""

@@ -1,0 +1,152 @@
+"""Choosing the pairs of faults in one layer that are worth trying.
+
+There are far too many to try them all. Pairs in different parts of the datapath are cheap, since
+each part runs once. The others are taken by how near each fault came alone, until the allowance of
+work is spent. Work is estimated, not timed, so a diagnosis is the same on every machine.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from itertools import chain, combinations, product
+from typing import NamedTuple
+
+from refmodel.datapath import Node, Reduce
+from refmodel.faults.edits import MissingPartError, Rebuild, edited
+from refmodel.faults.fault import Planted
+from refmodel.faults.subject import carries
+
+# Faults that scramble nearly every output, so that being near says little about them.
+_DRASTIC = (
+    "kernel_flipped",
+    "kernel_transposed",
+    "signedness",
+    "layout",
+    "lane_order",
+    "zero_point",
+)
+_NEAREST = 3  # faults that are paired with every other one
+
+# Shares of the allowance: for pairs that share no work, and for two faults in the last stages.
+_APART_SHARE, _ENDING_SHARE = 0.4, 0.25
+
+# What a pair costs, in microseconds, as measured on the layers of LeNet-5.
+_PAIR_COST = 12
+_OUTPUT_COST = 0.01  # for each value
+_LATER_CELL_COST = 0.004  # for each value that a later node reads
+_ENDING_COST = 300  # to prepare a new row of stages
+_GATHER_COST = 60  # to work out new addresses
+_SUM_COST = 15  # to start a sum that neither fault has by itself
+_COMBINE_COST = 500  # to prepare a new one
+_WEIGHT_COST = 0.006  # for each weight of that
+_LINEAR_PRODUCT_COST, _STEPPED_PRODUCT_COST = 0.0002, 0.002
+_STEP_COST, _STEPPED_WEIGHT_COST = 4, 0.02
+
+Pair = tuple[Planted, Planted]
+
+
+class _Parts(NamedTuple):
+    """Which parts of its node a fault changes."""
+
+    gathers: bool
+    combine: bool
+    stages: bool
+
+
+_ONLY_STAGES = _Parts(False, False, True)
+
+
+def _parts(fault: Planted) -> _Parts:
+    node, model = fault.node, fault.subject.model
+    return _Parts(*(getattr(node, name) is not getattr(model, name) for name in _Parts._fields))
+
+
+def joined(first: Planted, second: Planted) -> Node:
+    ours, theirs = _parts(first), _parts(second)
+    if any(a and b for a, b in zip(ours, theirs, strict=True)):
+        for a, b in ((first, second), (second, first)):
+            with suppress(MissingPartError):
+                return edited(a.node, b.fault.edits)
+        return first.node  # each takes away what the other changes
+    changed = (name for name in _Parts._fields if getattr(theirs, name))
+    return replace(first.node, **{name: getattr(second.node, name) for name in changed})
+
+
+def chosen(
+    ranked: Sequence[Planted], windows: int, later_cells: int, allowance: float
+) -> Iterator[Pair]:
+    """`ranked` has one layer's faults, the nearest first. Each pair is to be tried on this many
+    windows, and this many values are read in later layers. Work counts in about microseconds.
+    """
+    usable = [f for f in ranked if not isinstance(f.fault.edits[0], Rebuild)]
+    backs = [f for f in usable if _parts(f) == _ONLY_STAGES]
+    fronts = [f for f in usable if _parts(f) != _ONLY_STAGES]
+    nearest = {fault: n for n, fault in enumerate(fronts[:_NEAREST])}
+    fronts.sort(
+        key=lambda f: (
+            nearest.get(f, _NEAREST),
+            f.fault.kind not in _DRASTIC or not f.fault.graded,
+            f.fault.kind == "tap_dropped" or not f.fault.graded,
+        )
+    )
+    free = [f for f in fronts if not (carries(f.node) or _is_nested(f) or f.fault.harmless)]
+    drastic = [f for f in free if f.fault.kind in _DRASTIC and f.fault.graded]
+    graded = [f for f in free if f.fault.graded]
+    tiers = [
+        (_APART_SHARE, product(fronts, backs)),
+        (_ENDING_SHARE, _nearest_first([f for f in backs if not f.fault.harmless])),
+        (
+            1.0,
+            chain(
+                product(free[:1], free),
+                combinations(drastic, 2),
+                product(free[1:_NEAREST], graded),
+                product(drastic, graded),
+                _nearest_first(graded),
+            ),
+        ),
+    ]
+    seen: set[frozenset[Planted]] = set()
+    for share, pairs in tiers:
+        stop = allowance * (1 - share)
+        for a, b in pairs:
+            if allowance <= stop:
+                break
+            if _can_pair(a, b) and frozenset((a, b)) not in seen:
+                seen.add(frozenset((a, b)))
+                allowance -= _cost(a, b, windows) + _LATER_CELL_COST * later_cells
+                yield a, b
+
+
+def _nearest_first(faults: Sequence[Planted]) -> Iterator[Pair]:
+    return ((a, b) for n, b in enumerate(faults) for a in faults[:n])
+
+
+def _is_nested(fault: Planted) -> bool:
+    """Whether it gives a plain sum a level or a spill of its own."""
+    ours, theirs = fault.subject.model.combine, fault.node.combine
+    return isinstance(ours, Reduce) and isinstance(theirs, Reduce) and ours.is_plain and not theirs.is_plain
+
+
+def _can_pair(a: Planted, b: Planted) -> bool:
+    if a is b or (a.fault.kind.startswith("bias") and b.fault.kind.startswith("bias")):
+        return False
+    is_other_place = a.fault.edits[0].path != b.fault.edits[0].path  # type: ignore[union-attr]
+    return a.fault.kind != b.fault.kind or is_other_place
+
+
+def _cost(a: Planted, b: Planted, windows: int) -> float:
+    ours, theirs, sum = _parts(a), _parts(b), a.subject.model.combine
+    cost = _PAIR_COST + _OUTPUT_COST * windows * a.node.output.shape[0]
+    cost += _ENDING_COST * (ours.stages and theirs.stages)
+    cost += _GATHER_COST * (ours.gathers and theirs.gathers)
+    if _ONLY_STAGES in (ours, theirs) or not isinstance(sum, Reduce):
+        return cost
+    weights, sums = sum.weights.values.size, (a.node.combine, b.node.combine)
+    is_stepped = not all(isinstance(each, Reduce) and each.inside.is_linear for each in sums)
+    cost += _SUM_COST + weights * windows * (_STEPPED_PRODUCT_COST if is_stepped else _LINEAR_PRODUCT_COST)
+    if (ours.combine and theirs.combine) or sum.varying:
+        cost += _COMBINE_COST + weights * _WEIGHT_COST
+        if is_stepped:
+            cost += _STEP_COST * len(sum.steps) + weights * _STEPPED_WEIGHT_COST
+    return cost

@@ -1,0 +1,22 @@
+"""Every fault of a node, found by walking its description. Likelier variants come first."""
+
+from refmodel.faults.catalogue import addressing, operands, output, stages, sums, widths
+from refmodel.faults.fault import Planted
+from refmodel.faults.kinds import LOOK_FOR
+from refmodel.faults.subject import Subject
+
+_FAMILIES = (
+    *stages.FAMILIES,
+    *output.FAMILIES,
+    *widths.FAMILIES,
+    *sums.FAMILIES,
+    *operands.FAMILIES,
+    *addressing.FAMILIES,
+)
+_KIND_ORDER = {kind: n for n, kind in enumerate(LOOK_FOR)}
+
+
+def faults(subject: Subject, graded_only: bool) -> list[Planted]:
+    found = [fault for family in _FAMILIES for fault in family(subject)]
+    found.sort(key=lambda fault: (not fault.graded, _KIND_ORDER[fault.kind]))
+    return [Planted(subject, fault) for fault in found if fault.graded or not graded_only]

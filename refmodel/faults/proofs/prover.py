@@ -1,0 +1,305 @@
+"""Choosing a proof for a fault. Where there is none, what stood in its way says where to aim."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cached_property
+from math import prod
+
+import numpy as np
+
+from refmodel.datapath import (
+    Cells,
+    Combine,
+    Edge,
+    Gather,
+    Largest,
+    Limit,
+    Node,
+    OverTaps,
+    Parameter,
+    Positions,
+    Reduce,
+    Scale,
+    Scope,
+    Stages,
+)
+from refmodel.datapath.moves import PADDING
+from refmodel.datapath.parts import Rewriter, alike, parts_of
+from refmodel.engine.combiners import combiner
+from refmodel.faults.edits import Change, part_at
+from refmodel.faults.fault import Fault
+from refmodel.faults.proofs.filters import Filters, with_weights
+from refmodel.faults.proofs.same_outputs import Endings, Verdict
+from refmodel.faults.proofs.same_sums import Relation
+from refmodel.faults.proofs.search import Lattice, differences
+from refmodel.faults.proofs.simple import split
+from refmodel.faults.proofs.transfer import at_position, flat_values, one_channel
+from refmodel.faults.subject import carries, finished
+from refmodel.fixed import Array, Rounding, Scaling
+
+TRIED_BITS = 16  # of one window's values together, that are worth trying one by one
+_MOST_TRIALS = 1 << 24  # values, over all channels
+_MOST_KINDS_OF_WINDOW = 64
+
+Position = tuple[int, int]
+
+
+class Prover:
+    def __init__(self, model: Node) -> None:
+        self._model, self._channels = model, model.output.shape[0]
+        self._combine, self._ending = split(model)
+        self._known: dict[tuple[Position, bool], Filters] = {}
+        self._pickers: dict[Position, Rewriter] = {}
+
+    def verdict(self, fault: Fault, faulty: Node) -> Verdict:
+        model = self._model
+        if fault.equivalent:
+            return Verdict(fault.equivalent)
+        pairs = zip(model.gathers, faulty.gathers, strict=True)
+        if carries(faulty) or any(a.addressing != b.addressing for a, b in pairs):
+            return Verdict(self._constant_reason(faulty))
+        combine, ending = split(faulty)
+        if faulty.combine is model.combine and isinstance(combine, OverTaps):
+            combine = self._combine
+        dropped, reasons = faulty.gathers[0].dropped, []
+        for position, mask in self._kinds_of_window(faulty):
+            picker = self._pickers.setdefault(position, at_position(Positions.single(*position)))
+            if dropped is None and self._is_same(combine):
+                verdict = self._same_values(position, mask, picker(self._ending), picker(ending))
+            else:
+                kept = np.ones((1, 1, 1), bool) if mask is None else mask
+                if dropped and isinstance(combine, OverTaps):
+                    kept = kept & ~dropped.mask(combine.taps.shape)
+                verdict = self._other_values(position, mask, combine, kept, picker(ending))
+            if verdict.reason is None:
+                return self._by_trial(faulty, verdict)
+            reasons.append(verdict.reason)
+        return Verdict(self._plainer(fault, faulty) or reasons[0])
+
+    def _is_same(self, combine: Combine) -> bool:
+        """Whether it gives what the model's does, because each of its parts does."""
+        ours = self._combine
+        if type(combine) is not type(ours) or alike(combine, ours):
+            return type(combine) is type(ours)
+        if not alike(replace(combine, operands=ours.operands), ours):
+            return False
+        for a, b in zip(ours.operands, combine.operands, strict=True):
+            lattice, point = Lattice(*a.type.range, 1), a.type.fraction
+            rows = {one_channel((*a.stages, *b.stages), c)[1]: c for c in range(self._channels)}
+            for channel in rows.values() if not alike(a, b) else ():
+                stages = (one_channel(each.stages, channel)[0] for each in (a, b))
+                if differences(*stages, lattice, point) != []:  # type: ignore[call-arg,arg-type]
+                    return False
+        return True
+
+    def _same_values(self, position: Position, mask: Array | None, ours: Stages, theirs: Stages) -> Verdict:
+        filters = self._filters(position, mask)
+        bounds = filters.bounds.result if filters else self._combine.bounds
+        endings = Endings(ours, theirs, bounds, bounds)
+        lows, highs = (np.broadcast_to(end.ravel(), self._channels) for end in bounds[:2])
+        for channel, ends in enumerate(zip(lows, highs, strict=True)):
+            lattice = filters.lattice(channel, unlimited=False) if filters else Lattice(*ends, 1)
+            endings.add(channel, lattice)
+        return endings.verdict()
+
+    def _other_values(
+        self, position: Position, mask: Array | None, combine: Combine, kept: Array, ending: Stages
+    ) -> Verdict:
+        ours, own_ending = self._filters(position, mask), self._pickers[position](self._ending)
+        can_relate = isinstance(combine, Reduce) and _can_relate(combine, kept)
+        if ours is None or not (can_relate and _can_relate(ours.sum, np.array(True))):
+            endings = Endings(own_ending, ending, self._combine.bounds, combine.bounds)
+            for channel in range(self._channels):
+                endings.add(channel, None)
+            return endings.verdict()
+
+        assert isinstance(combine, Reduce)
+        same_ending = alike(own_ending, ending)
+        ending = own_ending if same_ending else ending
+        theirs = Filters(_masked(combine, kept), ending)
+        relation, point = Relation(ours, theirs), ours.bounds.fraction
+        endings = Endings(own_ending, ending, ours.bounds.result, theirs.bounds.result)
+        offsets = theirs.bias(point) - ours.bias(point)
+        for channel in range(self._channels):
+            if same_ending and relation.equal[channel]:
+                continue
+            if not relation.unlimited[channel]:
+                endings.add(channel, None)
+            elif theirs.bounds.fraction == point:
+                endings.add(channel, ours.lattice(channel, unlimited=True), offsets[channel])
+            elif not (relation.same_bias[channel] and same_ending and _ignores_point(ending)):
+                endings.add(channel, None)
+        return endings.verdict()
+
+    def _filters(self, position: Position, mask: Array | None) -> Filters | None:
+        """The model's sum at one kind of window."""
+        if not isinstance(self._combine, Reduce):
+            return None
+        key = position, mask is None
+        if key not in self._known:
+            sum = self._combine if mask is None else _masked(self._combine, mask)
+            self._known[key] = Filters(sum, self._pickers[position](self._ending))
+        return self._known[key]
+
+    def _plainer(self, fault: Fault, faulty: Node) -> str | None:
+        """A more telling reason for a fault that is already proved unable to show."""
+        model, sum, edit = self._model, self._model.combine, fault.edits[0]
+        if fault.harmless:
+            return "no partial sum needs more bits"
+        dropped = faulty.gathers[0].dropped
+        if isinstance(sum, Reduce) and dropped and sum.weights.is_fixed:
+            is_zero = not sum.matrix[:, dropped.mask(sum.taps.shape).ravel()].any()
+            return "its weights are zero" if is_zero else None
+        if fault.kind == "loop_order" and isinstance(sum, Reduce) and sum.inside.is_linear:
+            return "the sum is exact, in any order"
+        if not isinstance(edit, Change) or len(edit.path) != 2 or edit.path[0] != "stages":
+            return None
+        stage = part_at(model, edit.path)
+        given = model.chain.bounds[model.stages.index(stage)]
+        if fault.kind == "rounding" and isinstance(stage, Scale) and not stage.can_round(given.fraction):
+            return "no bits are dropped"
+        if fault.kind == "overflow" and isinstance(stage, Limit) and stage.is_idle(given):
+            return f"no result is outside {stage.type}"
+        return None
+
+    def _constant_reason(self, faulty: Node) -> str | None:
+        """For faults in which values are read: they show unless the output ignores its input."""
+        if faulty.combine is not self._model.combine or faulty.stages is not self._model.stages:
+            return None
+        is_flat, _ = flat_values(self._ending, self._combine.bounds)
+        return "the output is the same for every input" if is_flat.all() else None
+
+    # Kinds of window
+
+    def _kinds_of_window(self, faulty: Node) -> Iterator[tuple[Position, Array | None]]:
+        """One position for each way in which windows meet the edge, and which cells are inside.
+
+        One whole window stands for all the others if their constants are the same.
+        """
+        gather, kinds = self._model.gathers[0], self._window_masks
+        varying = [p for node in (self._model, faulty) for p in _positional(node.stages)]
+        nodes = (self._model, faulty)
+        can_mask = kinds.count <= _MOST_KINDS_OF_WINDOW
+        can_mask = can_mask and all(_pads_with_zero(node.combine, gather) for node in nodes)
+        if not varying and (not can_mask or kinds.has_whole):
+            yield (0, 0), None
+        else:
+            yield from ((at, kinds.mask(at) if can_mask else None) for at in kinds.firsts(varying))
+
+    @cached_property
+    def _window_masks(self) -> "_Windows":
+        return _Windows(self._model.gathers[0])
+
+    # Trying every input
+
+    def _by_trial(self, faulty: Node, verdict: Verdict) -> Verdict:
+        """Try every input of a window, if there are few. Filters of a group share the inputs."""
+        model, stored = self._model, self._every_window
+        if stored is None or faulty.varying or _positional(faulty):
+            return verdict
+        gather = model.gathers[0]
+        if gather.fill is None and not self._window_masks.are_all_whole:
+            # Padding that takes no part must be like some stored value, in both.
+            combines = (model.combine, faulty.combine)
+            is_like = all(isinstance(combine, Largest) for combine in combines) or (
+                alike(*(combine.operands for combine in combines)) and _has_zero(model.combine)
+            )
+            if not is_like:
+                return verdict
+        differs = (self._outputs(model, stored) != self._outputs(faulty, stored)).any(axis=(1, 2, 3))
+        if differs.any():
+            return replace(verdict, window=[x[..., differs.argmax(), 0, 0] for x in stored])
+        return Verdict(f"all {len(differs):,} inputs of a window were tried")
+
+    def _outputs(self, node: Node, stored: list[Array]) -> Array:
+        cells = [gather.dropping(Cells(x)) for gather, x in zip(node.gathers, stored, strict=True)]
+        scope = Scope({}, Positions.single(0, 0))
+        return finished(node, combiner(node.combine).at(cells, scope), scope)
+
+    @cached_property
+    def _every_window(self) -> list[Array] | None:
+        model, combine = self._model, self._model.combine
+        if model.varying or _positional(model):
+            return None
+        groups, shape = 1, (1, 1, 1)  # the arithmetic broadcasts one channel over all
+        if isinstance(combine, OverTaps):
+            groups, shape = combine.groups, combine.taps.shape
+        taps, types = prod(shape), [operand.type for operand in combine.operands]
+        bits = taps * sum(type.bits for type in types)
+        if bits > TRIED_BITS or max(groups * taps, self._channels * (groups > 1)) << bits > _MOST_TRIALS:
+            return None
+        grids = np.indices([1 << type.bits for type in types for _ in range(taps)])
+        cells = []
+        for grid, type in zip(grids.reshape(len(types), taps, -1), types, strict=True):
+            stored = (grid + type.range.low).astype(type.dtype)
+            cells.append(np.tile(stored, (groups, 1)).reshape(-1, *shape[1:], 1 << bits, 1, 1))
+        return cells
+
+
+class _Windows:
+    """The ways in which a gather's windows meet the edge of the map."""
+
+    def __init__(self, gather: Gather) -> None:
+        self._gather = gather
+        sizes = zip(gather.reads, gather.map_shape[1:], strict=True)
+        inside = [(reads >= 0) & (reads < size) for reads, size in sizes]
+        if gather.edge is not Edge.PADDING:
+            inside = [np.ones_like(each) for each in inside]
+        rows, columns = (np.unique(each, axis=0, return_inverse=True)[1].ravel() for each in inside)
+        self._kinds = rows, columns
+        self.count = int((rows.max() + 1) * (columns.max() + 1))
+        self.has_whole = all(each.all(axis=1).any() for each in inside)
+        self.are_all_whole = all(each.all() for each in inside) and not any(m.pads for m in gather.moves)
+
+    def firsts(self, constants: list[Parameter]) -> list[Position]:
+        """The first position of each kind, among which these constants differ too."""
+        rows, columns = self._kinds
+        keys = [np.add.outer(rows * (columns.max() + 1), columns).ravel()]
+        for each in constants:
+            everywhere = np.broadcast_to(each.array, (len(each.array), len(rows), len(columns)))
+            keys += [np.unique(channel, return_inverse=True)[1].ravel() for channel in everywhere]
+        firsts = np.unique(np.array(keys), axis=1, return_index=True)[1]
+        return [divmod(n, len(columns)) for n in sorted(firsts.tolist())]
+
+    def mask(self, position: Position) -> Array:
+        """[1, i, j]: the cells that are inside the map."""
+        return np.asarray(self._gather.pixels(Positions.single(*position))[None, ..., 0, 0, 0] != PADDING)
+
+
+def _positional(tree: object) -> list[Parameter]:
+    return [part for part in parts_of(tree) if isinstance(part, Parameter) and part.is_positional]
+
+
+def _has_zero(combine: Combine) -> bool:
+    """Whether some stored value counts as zero."""
+    (operand,) = combine.operands
+    every = np.arange(operand.type.range.low, operand.type.range.high + 1).reshape(1, 1, 1, -1)
+    return bool((operand.chain(every) == 0).any())
+
+
+def _pads_with_zero(combine: Combine, gather: Gather) -> bool:
+    """Whether a cell of padding is as good as a weight of zero."""
+    if not isinstance(combine, Reduce) or not combine.weights.is_fixed:
+        return False
+    if gather.fill is None:
+        return True
+    return bool(combine.operands[0].chain(np.full((1, 1, 1, 1), gather.fill, object)).item() == 0)
+
+
+def _can_relate(sum: Reduce, kept: Array) -> bool:
+    return not (sum.spill or sum.accumulator.after) and (sum.weights.is_fixed or bool(kept.all()))
+
+
+def _masked(sum: Reduce, kept: Array) -> Reduce:
+    """With a weight of zero for each tap that is not kept."""
+    if kept.all():
+        return sum
+    return with_weights(sum, sum.matrix * np.broadcast_to(kept, sum.taps.shape).ravel())
+
+
+def _ignores_point(stages: Stages) -> bool:
+    """Whether one real number gives one output, wherever its binary point is."""
+    first = stages[0]
+    if not isinstance(first, Scale) or first.fraction is None:
+        return False
+    return first.scaling is not Scaling.TWICE and isinstance(first.rounding, Rounding)
