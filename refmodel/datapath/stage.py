@@ -72,8 +72,8 @@ class Stage(Part):
         """What its results differ by a multiple of, if its inputs differ by multiples of `step`."""
         return 1
 
-    def corners(self, fraction: int) -> list[Array]:
-        """Inputs at which its behaviour changes, each for all channels or for each."""
+    def boundaries(self, fraction: int) -> list[Array]:
+        """Inputs that it treats in another way than the input below, for each channel."""
         return []
 
     @cached_property

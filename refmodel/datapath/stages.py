@@ -103,8 +103,8 @@ class Limit(Stage):
             return gcd(step, 1 << self.type.bits)
         return gcd(step, 1 << self.type.bits - 1) if self.overflow is Overflow.KEEP_SIGN else 1
 
-    def corners(self, fraction: int) -> list[Array]:
-        return _beside(self.cast.range.low, self.cast.range.high)
+    def boundaries(self, fraction: int) -> list[Array]:
+        return [per_channel(self.cast.range.high + 1), per_channel(self.cast.range.low)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -135,14 +135,9 @@ class Clamp(Stage):
     def leaves(self, values: Array, results: Array) -> Array | None:
         return np.asarray(values == results)
 
-    def corners(self, fraction: int) -> list[Array]:
-        return _beside(self.low, self.high)
-
-
-def _beside(low: int | None, high: int | None) -> list[Array]:
-    """The values just outside a range, and then those just inside."""
-    outside = [end + step for end, step in ((high, 1), (low, -1)) if end is not None]
-    return [per_channel(value) for value in (*outside, high, low) if value is not None]
+    def boundaries(self, fraction: int) -> list[Array]:
+        ends = (None if self.high is None else self.high + 1, self.low)
+        return [per_channel(end) for end in ends if end is not None]
 
 
 @dataclass(frozen=True, eq=False)
@@ -294,11 +289,11 @@ class Thresholds(Stage):
 
         return [to(dtype), count]
 
-    def corners(self, fraction: int) -> list[Array]:
-        """Both sides of the lowest, the middle and the highest threshold."""
+    def boundaries(self, fraction: int) -> list[Array]:
+        """The middle, the lowest and the highest threshold."""
         least = np.sort(self.lined_up(fraction))
         chosen = dict.fromkeys((least.shape[1] // 2, 0, least.shape[1] - 1))
-        return [per_channel(least[:, n] - below) for n in chosen for below in (0, 1)]
+        return [per_channel(least[:, n]) for n in chosen]
 
 
 @dataclass(frozen=True, eq=False)
@@ -362,8 +357,8 @@ class BySign(Stage):
     def leaves(self, values: Array, results: Array) -> Array | None:
         return None if self.positive else np.asarray(values >= 0)
 
-    def corners(self, fraction: int) -> list[Array]:
-        return [per_channel(value) for value in (-1, 0, 1)]
+    def boundaries(self, fraction: int) -> list[Array]:
+        return [per_channel(0)]
 
 
 def cast_stages(cast: Cast, table: str) -> Stages:

@@ -15,6 +15,7 @@ from refmodel.stimulus.source import Batch, runs
 KINDS = ("mixed", "random", "ramp", "impulse", "corners")
 _USUAL_CASES = 8
 _MOST_DIRECTED = {"mixed": 30, "corners": 1024}
+_MOST_WITH_PARAMETERS = 62  # each choice of weights and shifts takes a case of its own
 
 
 @dataclass(frozen=True)
@@ -37,12 +38,19 @@ class Generated:
             return []
         from refmodel.stimulus.directed import directed_cases  # the other kinds need no faults
 
-        return directed_cases(self.network, self.seed, _MOST_DIRECTED[self.kind])
+        most = _MOST_DIRECTED[self.kind]
+        if self.network.varying:
+            most = max(most, _MOST_WITH_PARAMETERS)
+        return directed_cases(self.network, self.seed, most)
 
     @property
     def directed(self) -> range:
         first = int(self.kind == "mixed")
         return range(first, first + len(self._corners))
+
+    def chosen(self, case: int) -> Maps:
+        """A directed case's inputs, and any tensors that it chose to go with them."""
+        return self._corners[case - self.directed.start] if case in self.directed else {}
 
     def select(self, first: int, count: int | None) -> range:
         if count is None:
@@ -61,7 +69,7 @@ class Generated:
             maps[name] = np.empty((len(cases), *spec.shape), spec.type.dtype)
             for at, case in enumerate(cases):
                 if case in directed:
-                    maps[name][at] = self._corners[case - directed.start][name]
+                    maps[name][at] = self.chosen(case)[name]
                 else:
                     maps[name][at] = self._case(name, case)
         return maps

@@ -1,185 +1,149 @@
-"""Patches: the input values under one window of a layer, as [input, channel, pixel]."""
+"""Patches: the input values that one position of a node's output reads."""
 
 from collections.abc import Iterator, Sequence
 from fractions import Fraction
 from functools import cached_property
 from itertools import count
+from typing import NamedTuple
 
 import numpy as np
 
-from refmodel import seeded
-from refmodel.faults.datapath import PADDING, Positions
-from refmodel.faults.fault import Subject
-from refmodel.fixed import Array, MapSpec, Range
-from refmodel.primitives import Add, WindowMac, WindowMax
+from refmodel.datapath import Cells, Largest, Node, OverTaps, Reduce, Scope
+from refmodel.datapath.moves import PADDING
+from refmodel.faults.subject import Subject
+from refmodel.fixed import Array, Range
+from refmodel.stimulus.sites import Sites
 from refmodel.stimulus.steering import steer
+from refmodel.stimulus.textures import STYLES, texture
 
-STYLES = ("random", "extremes", "half", "small", "tiny", "sparse", "coarse", "negative")
-_SLOPE_BITS = 20
+_SLOPE_BITS = 20  # of precision, for slopes that are measured
 _ATTEMPTS = 6
 
 
-def texture(spec: MapSpec, style: str, key: str, shape: tuple[int, ...]) -> Array:
-    """Random stored values with some character."""
-    (low, high), zero, bits = spec.type.range, spec.zero_point, spec.type.bits
-    dtype = np.int64 if bits < 63 else object
+class Slopes(NamedTuple):
+    """The values of a patch that one channel reads, and how much each adds to its sum."""
 
-    def draw(name: str, values: Range) -> Array:
-        return seeded.integers(f"{key}/{name}", values, shape).astype(dtype)
-
-    if style == "extremes":
-        return np.array([low, high], dtype).take(draw("end", Range(0, 1)).astype(int))
-    if style == "negative" and low < zero:
-        return draw("values", Range(low, zero - 1))
-    size = 1 << {"half": bits * 3 // 4, "small": bits // 2, "tiny": bits // 4}.get(style, bits)
-    values = draw("values", Range(max(zero - size, low), min(zero + size, high)))
-    if style == "sparse":
-        return np.where(draw("keep", Range(0, 7)) == 0, values, np.array(zero, dtype))
-    if style == "coarse":  # few significant bits make ties, however many bits are dropped
-        coarse: Array = (
-            draw("digits", Range(-3, 3)) << draw("place", Range(0, max(bits - 3, 0)))
-        ) + zero
-        return coarse.clip(low, high)
-    return values
-
-
-class Sites:
-    """The windows of a layer that patches go into: those with the most pixels, not overlapping."""
-
-    def __init__(self, subject: Subject) -> None:
-        self._feed, self._shape = subject.model.feed, subject.layer.source.shape
-        axes = zip((self._feed.rows, self._feed.columns), self._shape[1:], strict=True)
-        self._rows, self._columns = (_apart(reads, size) for reads, size in axes)
-        self.first = self._at(0)
-        places = self._feed.places(self.first)[..., 0, 0, 0]
-        self._pixels = np.unique(places[places != PADDING])
-        self.pixel_of = np.where(places == PADDING, PADDING, np.searchsorted(self._pixels, places))
-        """[i, j]: which of a patch's pixels each cell reads."""
-
-    def __len__(self) -> int:
-        return len(self._rows) * len(self._columns)
-
-    @property
-    def pixels(self) -> int:
-        return len(self._pixels)
-
-    def _at(self, site: int) -> Positions:
-        row, column = divmod(site, len(self._columns))
-        return Positions(*np.array([0, self._rows[row], self._columns[column]]).reshape(3, 1, 1, 1))
-
-    def place(self, maps: Sequence[Array], site: int, patch: Array) -> None:
-        places = self._feed.places(self._at(site))
-        for x, values in zip(maps, patch, strict=True):
-            x.reshape(len(x), -1)[:, np.unique(places[places != PADDING])] = values
-
-
-def _apart(reads: Array, size: int) -> list[int]:
-    inside = (reads >= 0) & (reads < size)
-    best = inside[inside.sum(axis=1).argmax()]
-    chosen: list[int] = []
-    for n in np.flatnonzero((inside == best).all(axis=1)).tolist():
-        if not chosen or (best.all() and reads[n, 0] > reads[chosen[-1], -1]):
-            chosen.append(n)
-    return chosen
+    places: Array
+    weights: Array
 
 
 class Patches:
-    """Makes patches for a layer, and finds what they sum to."""
+    """Makes patches for a node with fixed parameters, and finds what they combine to."""
 
-    def __init__(self, subject: Subject, seed: int) -> None:
-        self.subject, self.model = subject, subject.model
-        self.sources, self.sites = subject.layer.sources, Sites(subject)
-        self.channels = subject.layer.output.shape[0]
-        self.shape = (len(self.sources), self.sources[0].shape[0], self.sites.pixels)
-        self._keys = (f"patch/{seed}/{n}" for n in count())
-        self._slopes: dict[int, tuple[slice, Array]] = {}
+    def __init__(self, subject: Subject, sites: Sites, key: str) -> None:
+        self.subject, self.sites = subject, sites
+        self.model: Node = subject.model
+        self.channels, self.size = self.model.output.shape[0], len(sites.owners)
+        layer = subject.layer
+        self.sources = [layer.sources[layer.inputs.index(name)] for name in sites.maps]
+        self.scope = Scope({}, sites.first)
+        self._keys = (f"patch/{key}/{n}" for n in count())
+        self._slopes: dict[int, Slopes] = {}
+        self._dtype = np.int64 if all(s.type.bits < 63 for s in self.sources) else object
+        self.low, self.high = (
+            np.array(ends, self._dtype)[sites.owners]
+            for ends in zip(*(source.type.range for source in self.sources), strict=True)
+        )
 
     def textures(self, style: str, number: int) -> Array:
-        shape = (number, *self.shape[1:])
-        return np.stack([texture(s, style, next(self._keys), shape) for s in self.sources], axis=1)
+        counts = np.bincount(self.sites.owners, minlength=len(self.sources)).tolist()
+        parts = [
+            texture(source.type, source.zero_point, style, next(self._keys), (number, size))
+            for source, size in zip(self.sources, counts, strict=True)
+        ]
+        return np.hstack(parts).astype(self._dtype, copy=False)
 
     def varied(self, number: int, styles: Sequence[str] = STYLES) -> list[Array]:
-        by_style = [self.textures(style, -(-number // len(styles))) for style in styles]
+        by_style = [self.textures(style, -(-number // len(styles))) for style in styles[:number]]
         return [patch for group in zip(*by_style, strict=True) for patch in group][:number]
 
-    def cells(self, patches: Sequence[Array]) -> list[Array]:
-        stacked, pixel_of, found = np.moveaxis(np.array(patches), 0, -1), self.sites.pixel_of, []
-        for values, source in zip(stacked, self.sources, strict=True):
-            cells = values.astype(source.type.dtype)[:, pixel_of]
-            if pixel_of.min() == PADDING:
-                cells[:, pixel_of == PADDING] = self.model.feed.pad
-            found.append(cells[..., None, None])
+    def cells(self, patches: Sequence[Array]) -> list[Cells]:
+        by_value, found = np.array(patches).T, []
+        stacked = np.vstack([by_value, by_value[:1] * 0])  # the last row is where PADDING points
+        parts = zip(self.model.gathers, self.model.combine.operands, self.sites.slots, strict=True)
+        for gather, operand, slots in parts:
+            values = stacked[slots].astype(operand.type.dtype)
+            found.append(gather.padded(values[..., None, None], (slots == PADDING)[..., None, None, None]))
         return found
 
     def from_window(self, window: list[Array]) -> Array:
-        """The patch that has these [channel, i, j] for each input."""
+        """The patch that has these [channel, i, j] for each operand."""
         patch: Array = self.textures("random", 1)[0]
-        for values, cells in zip(patch, window, strict=True):
-            values[:, self.sites.pixel_of] = cells
+        for slots, cells in zip(self.sites.slots, window, strict=True):
+            is_read = slots != PADDING
+            patch[slots[is_read]] = np.broadcast_to(cells, slots.shape)[is_read]
         return patch
 
     def sums(self, patches: Sequence[Array]) -> Array:
         """[patch, channel]"""
-        return self.model.core.sums(self.cells(patches), self.sites.first)[:, :, 0, 0]
+        combiner = self.subject.combiner(self.model.combine)
+        return combiner.at(self.cells(patches), self.scope)[:, :, 0, 0]
 
-    def slopes(self, channel: int) -> tuple[slice, Array]:
-        """The input channels that a sum reads, and its weights on them: [input, channel, pixel]."""
+    def reads(self, channel: int) -> Array:
+        """For each of a channel's taps, or of its operands, the value of a patch that it reads."""
+        combine, slots = self.model.combine, self.sites.slots
+        if isinstance(combine, OverTaps):
+            group = channel // (self.channels // combine.groups)
+            return np.asarray(slots[0].reshape(combine.groups, -1)[group])
+        return np.array([each[channel, 0, 0] for each in slots])
+
+    def by_value(self, channel: int, by_tap: Array) -> Slopes:
+        """Numbers for one channel's taps, summed over the taps that read each value."""
+        reads = self.reads(channel)
+        places, inverse = np.unique(reads[reads != PADDING], return_inverse=True)
+        totals = np.zeros(len(places), np.int64)
+        np.add.at(totals, inverse, by_tap[reads != PADDING])
+        return Slopes(places, totals)
+
+    def slopes(self, channel: int) -> Slopes:
         if channel not in self._slopes:
             self._slopes[channel] = self._find_slopes(channel)
         return self._slopes[channel]
 
-    def _find_slopes(self, channel: int) -> tuple[slice, Array]:
-        op = self.model.core.op
-        if isinstance(op, WindowMac):
-            width = self.shape[1] // op.groups
-            first = channel // (self.channels // op.groups) * width
-            return slice(first, first + width), self.by_pixel(op.matrix[channel])[None]
-        weights = np.ones((len(self.sources), 1, self.sites.pixels), object)
-        for n, term in enumerate(op.terms if isinstance(op, Add) else ()):
-            assert isinstance(op, Add)
-            multiplier, shift = (
-                a.flat[channel % a.size] for a in term.factor(self.sources[n].type.fraction)
-            )
-            weights[n] = multiplier << op.fraction - term.cast.type.fraction + _SLOPE_BITS >> shift
-        return slice(channel, channel + 1), weights
+    def _find_slopes(self, channel: int) -> Slopes:
+        combine = self.model.combine
+        if isinstance(combine, Reduce):
+            return self.by_value(channel, combine.matrix[channel])
+        places, ones = self.by_value(channel, np.ones(len(self.reads(channel)), np.int64))
+        if isinstance(combine, Largest) or not len(places):
+            return Slopes(places, ones)
+        return Slopes(places, self._measured(channel, places))
 
-    def by_pixel(self, by_tap: Array) -> Array:
-        """Numbers for one filter's taps, summed over the taps that read each [channel, pixel]."""
-        pixel_of = self.sites.pixel_of.ravel()
-        by_tap = by_tap.reshape(-1, len(pixel_of))
-        found = np.zeros((self.sites.pixels + 1, len(by_tap)), np.int64)
-        np.add.at(found, pixel_of, by_tap.T)
-        return found[:-1].T
+    def _measured(self, channel: int, places: Array) -> Array:
+        """How the sum rises as each of these values goes through the middle half of its type."""
+        quarter = (self.high - self.low + 1) // 4
+        upper = self.high - quarter
+        patches = np.tile(upper, (len(places) + 1, 1))
+        patches[np.arange(len(places)), places] = (self.low + quarter)[places]
+        sums = self.sums(list(patches))[:, channel].astype(object)
+        runs = (upper - self.low - quarter)[places].astype(object)
+        slopes: Array = (sums[-1] - sums[:-1] << _SLOPE_BITS) // runs
+        return slopes
 
     @cached_property
     def unit(self) -> Fraction:
         """One step of a sum, in the unit of `slopes`."""
-        op = self.model.core.op
-        if isinstance(op, WindowMac):
-            return Fraction(2) ** (op.product_fraction - op.fraction)
-        return Fraction(1 << _SLOPE_BITS if isinstance(op, Add) else 1)
+        combine = self.model.combine
+        if not isinstance(combine, Reduce):
+            return Fraction(1 << _SLOPE_BITS)
+        type = combine.operands[0].type
+        point = type.fraction + combine.weights.point
+        return Fraction(2) ** (point - combine.bounds.fraction - type.is_bipolar)
 
     def extreme(self, channel: int, rising: bool | Array, start: Array) -> Array:
         """`start`, with each value that the channel weighs at the end that raises or lowers it."""
-        patch, (reads, weights) = start.copy(), self.slopes(channel)
-        goes_up = (weights > 0) == rising
-        for n, source in enumerate(self.sources):
-            low, high = (np.array(end, patch.dtype) for end in source.type.range)
-            ends = np.where(goes_up[n], high, low)
-            patch[n, reads] = np.where(weights[n] == 0, patch[n, reads], ends)
+        patch, (places, weights) = start.copy(), self.slopes(channel)
+        ends = np.where((weights > 0) == rising, self.high[places], self.low[places])
+        patch[places] = np.where(weights == 0, patch[places], ends)
         return patch
 
     def steered(self, channel: int, start: Array, change: int, free: Array | bool = True) -> Array:
         """`start` with `free` values moved, so that a linear sum is larger by `change`."""
-        patch, (reads, weights) = start.copy(), self.slopes(channel)
-        ends = [each for s in self.sources for each in [s.type.range] * weights[0].size]
-        values = steer(
-            (weights * free).ravel().tolist(),
-            patch[:, reads].ravel().tolist(),
-            ends,
-            round(change * self.unit),
-        )
-        patch[:, reads] = np.array(values, patch.dtype).reshape(weights.shape)
+        patch, (places, weights) = start.copy(), self.slopes(channel)
+        types = [source.type.range for source in self.sources]
+        ends: list[Range] = [types[n] for n in self.sites.owners[places].tolist()]
+        values = steer((weights * free).tolist(), patch[places].tolist(), ends, round(change * self.unit))
+        patch[places] = np.array(values, patch.dtype)
         return patch
 
     def reaching(
@@ -187,11 +151,11 @@ class Patches:
     ) -> Iterator[Array]:
         """For each channel and sum, a patch with that sum, or else the nearest that was found."""
         patches = self.varied(len(targets), styles) if targets else []
-        if isinstance(self.model.core.op, WindowMax):
+        if isinstance(self.model.combine, Largest):
             for patch, (channel, target) in zip(patches, targets, strict=True):
-                pixels = patch[0, channel]
-                pixels[pixels.argmax()] = target
-                np.minimum(pixels, target, out=pixels)
+                places = self.slopes(channel).places
+                patch[places[patch[places].argmax()]] = target
+                patch[places] = np.minimum(patch[places], target)
             return iter(patches)
         best: list[tuple[float, Array]] = [(np.inf, patch) for patch in patches]
         open_ = list(range(len(targets)))

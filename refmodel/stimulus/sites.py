@@ -1,0 +1,89 @@
+"""The positions of a node's output at which patches go in."""
+
+from collections.abc import Iterator
+from itertools import islice, product
+from math import prod
+
+import numpy as np
+
+from refmodel.datapath import Parameter, Positions
+from refmodel.datapath.moves import PADDING
+from refmodel.datapath.parts import parts_of
+from refmodel.faults.subject import Subject
+from refmodel.fixed import Array
+from refmodel.network import Maps
+
+_MOST_SITES = 4096
+_MOST_TRIED = 512  # positions that are looked at one by one, where index maps make them differ
+
+
+class Sites:
+    """Positions that read alike, with the most cells inside the map, and share no element.
+
+    A patch has one value for each element that such a position reads, the first map's first.
+    """
+
+    def __init__(self, subject: Subject) -> None:
+        node = subject.model
+        self._gathers, self.maps = node.gathers, list(dict.fromkeys(subject.sources))
+        self._numbers = [self.maps.index(source) for source in subject.sources]
+        sizes = {n: prod(gather.shape) for n, gather in zip(self._numbers, node.gathers, strict=True)}
+        self._starts = np.cumsum([0, *(sizes[n] for n in range(len(self.maps)))])
+        first = node.gathers[0]
+        rows, columns = (_apart(*each) for each in zip(first.reads, first.map_shape[1:], strict=True))
+        self._positions = list(islice(product(rows, columns), _MOST_SITES))
+        self.first = Positions.single(*self._positions[0])
+
+        elements, self._pattern = self._read_at(self._positions[0])
+        self.owners = np.searchsorted(self._starts, elements, side="right") - 1
+        """For each value of a patch, the number of its map."""
+        ends = np.cumsum([prod(gather.cell_shape) for gather in node.gathers])
+        parts = zip(np.split(self._pattern, ends[:-1]), node.gathers, strict=True)
+        self.slots = [part.reshape(gather.cell_shape) for part, gather in parts]
+        """For each gather, [channel, i, j]: which value of a patch each cell reads, or PADDING."""
+
+        constants = [p for p in parts_of(node) if isinstance(p, Parameter) and p.is_positional]
+        if constants or any(gather.moves for gather in node.gathers):
+            self._positions = list(self._like_the_first(constants))
+
+    def __len__(self) -> int:
+        return len(self._positions)
+
+    def _read_at(self, position: tuple[int, int]) -> tuple[Array, Array]:
+        """The elements, numbered through all the maps, and which of them each cell reads."""
+        cells = []
+        for gather, number in zip(self._gathers, self._numbers, strict=True):
+            channel, pixel = gather.places(Positions.single(*position))
+            element = self._starts[number] + channel * prod(gather.shape[1:]) + pixel
+            cells.append(np.where(pixel == PADDING, PADDING, element).ravel())
+        read = np.concatenate(cells)
+        elements = np.unique(read[read != PADDING])
+        return elements, np.where(read == PADDING, PADDING, np.searchsorted(elements, read))
+
+    def _like_the_first(self, constants: list[Parameter]) -> Iterator[tuple[int, int]]:
+        is_taken, usual = np.zeros(self._starts[-1], bool), None
+        for position in self._positions[:_MOST_TRIED]:
+            elements, pattern = self._read_at(position)
+            own = [Positions.single(*position).pick(each.array[None]).tolist() for each in constants]
+            usual = own if usual is None else usual
+            owners = np.searchsorted(self._starts, elements, side="right") - 1
+            is_alike = np.array_equal(pattern, self._pattern) and np.array_equal(owners, self.owners)
+            if is_alike and own == usual and not is_taken[elements].any():
+                is_taken[elements] = True
+                yield position
+
+    def place(self, case: Maps, site: int, patch: Array) -> None:
+        elements, _ = self._read_at(self._positions[site])
+        for number, name in enumerate(self.maps):
+            is_own = self.owners == number
+            case[name].flat[elements[is_own] - self._starts[number]] = patch[is_own]
+
+
+def _apart(reads: Array, size: int) -> list[int]:
+    inside = (reads >= 0) & (reads < size)
+    best = inside[inside.sum(axis=1).argmax()]
+    chosen: list[int] = []
+    for n in np.flatnonzero((inside == best).all(axis=1)).tolist():
+        if not chosen or (best.all() and reads[n, 0] > reads[chosen[-1], -1]):
+            chosen.append(n)
+    return chosen
