@@ -12,13 +12,13 @@ from refmodel.errors import CheckError, InputError, RefmodelError
 if TYPE_CHECKING:
     from refmodel.compare import compare_dump as compare_dump
     from refmodel.evaluation import evaluate as evaluate
+    from refmodel.export.onnx import export_onnx as export_onnx
     from refmodel.fuzzing import fuzz as fuzz
     from refmodel.importers import import_model as import_model
     from refmodel.network import Network as Network
     from refmodel.network import load as load
     from refmodel.network import run as run
     from refmodel.network.summary import show as show
-    from refmodel.export.onnx import export_onnx as export_onnx
     from refmodel.report import write_report as write_report
     from refmodel.stimulus.files import InputOptions as InputOptions
     from refmodel.testbench import write_testbench as write_testbench

@@ -9,7 +9,15 @@ from math import floor
 from typing import NamedTuple
 
 from refmodel.errors import CheckError
-from refmodel.fixed import SIGNIFICANT_BITS, Cast, NumberType, Overflow, Rounding, RoundingRule, Scaling
+from refmodel.fixed import (
+    SIGNIFICANT_BITS,
+    Cast,
+    NumberType,
+    Overflow,
+    Rounding,
+    RoundingRule,
+    Scaling,
+)
 
 
 class Read(NamedTuple):

@@ -4,8 +4,6 @@ import random
 
 from strategies import ROUNDINGS, build
 
-from refmodel.ranges import MacBounds
-
 
 def everyday_layer(seed):
     """A network of one layer."""
@@ -52,7 +50,7 @@ def _add_sum(pick, layer, shape, type, point):
     layer["activation"] = pick.choice(["relu", "none"])
 
     bare = {key: value for key, value in layer.items() if key != "output"}
-    needed = MacBounds(build(shape, type, bare).layers[0].mac).safe_bits
+    needed = build(shape, type, bare).layers[0].sum.inside.safe_bits
     width = pick.choice([8, 8, 12, 16])
     dropped = max(needed - width - pick.randint(0, 3), 0)
     layer["output"]["type"] = f"s{width}f{point - dropped}"

@@ -172,7 +172,9 @@ def _loops(draw, table, most, channels):
         table.setdefault("levels", []).append(level)
         del taps[-count:]
     if taps and draw(st.integers(0, 3)) == 3:
-        coarse = casts(most + 8).map(lambda cast: cast | {"type": cast["type"].split("f")[0] + "f-2"})
+        coarse = casts(most + 8).map(
+            lambda cast: cast | {"type": cast["type"].split("f")[0] + "f-2"}
+        )
         table["spill"] = draw(narrow | coarse) | {"loop": draw(st.sampled_from(taps))}
 
 
@@ -193,7 +195,9 @@ def layers(draw, op, shape, most):
     if op == "lookup":
         table |= {"index": draw(casts(8)), "output": draw(casts(most, NAMED_ROUNDINGS))}
         between = st.fixed_dictionaries({"bits": st.integers(1, 4), "rounding": NAMED_ROUNDINGS})
-        table |= draw(st.sampled_from([{}, {"address": "offset_binary"}, {"interpolate": draw(between)}]))
+        table |= draw(
+            st.sampled_from([{}, {"address": "offset_binary"}, {"interpolate": draw(between)}])
+        )
         source = st.sampled_from([{"function": "tanh"}, {"function": "sigmoid"}, {"table": {}}])
         return table | draw(source)
     if op == "conv":
@@ -213,8 +217,12 @@ def layers(draw, op, shape, most):
         _maybe(draw, table, bias=bias, product=casts(most))
         _rarely(draw, table.get("bias", {}), shift=st.integers(-3, 3))
         _rarely(draw, table.get("product", {}), stages=stages(channels, min(most, 16)))
-        port = st.builds(lambda c, at: c | {"at": at}, casts(min(most, 16)), st.sampled_from(["before", "after"]))
-        _rarely(draw, table, input_cast=port, weight_cast=port, weights=st.just({"type": "bipolar"}))
+        port = st.builds(
+            lambda c, at: c | {"at": at}, casts(min(most, 16)), st.sampled_from(["before", "after"])
+        )
+        _rarely(
+            draw, table, input_cast=port, weight_cast=port, weights=st.just({"type": "bipolar"})
+        )
         _loops(draw, table, most, channels)
     if op == "pool":
         table |= {
@@ -238,11 +246,22 @@ def layers(draw, op, shape, most):
         _rarely(draw, table, stages=stages(channels, most))
         if table.get("bias", {}).get("at") != "output" and draw(st.integers(0, 7)) == 7:
             table["thresholds"] = {"type": draw(types(most)), "count": draw(st.integers(1, 5))}
-            table["output"] = {"type": draw(st.sampled_from(["s3", "u2f1", "bipolar"])), "offset": -1}
+            table["output"] = {
+                "type": draw(st.sampled_from(["s3", "u2f1", "bipolar"])),
+                "offset": -1,
+            }
             return table
-    _rarely(draw, table, output=st.just({"type": "bipolar"}) if table.get("mode") != "avg" else st.just({}))
+    _rarely(
+        draw,
+        table,
+        output=st.just({"type": "bipolar"}) if table.get("mode") != "avg" else st.just({}),
+    )
     table |= draw(activations())
-    names = [name for name in ("weights", "bias", "multiplier", "shift") if name in table | table.get("output", {})]
+    names = [
+        name
+        for name in ("weights", "bias", "multiplier", "shift")
+        if name in table | table.get("output", {})
+    ]
     if names and not table.get("output", {}).get("scaling", "").startswith("float"):
         _rarely(draw, table, per_case=st.lists(st.sampled_from(names), min_size=1, unique=True))
     return table

@@ -11,7 +11,7 @@ from strategies import build
 
 import refmodel
 from refmodel.cli import refmodel as command_group
-from refmodel.faults.fault import LOOK_FOR
+from refmodel.faults.kinds import LOOK_FOR
 
 ROOT = Path(__file__).parent.parent
 EXAMPLES = ROOT / "vectors/examples"

@@ -301,8 +301,8 @@ events = []
 watched = ("socket.connect", "socket.getaddr", "pickle.")
 sys.addaudithook(lambda event, _: event.startswith(watched) and events.append(event))
 import refmodel
-from refmodel.engine import stepped
-stepped.COMPILE_COST = 0
+from refmodel.engine import kernels
+kernels.COMPILE_COST = 0
 network = refmodel.load("lenet5", ["conv1.accumulator.bits=16"])
 vectors = refmodel.gen_vectors(network, "set", layer="conv1", stimulus="random", format="npy")
 refmodel.verify(vectors)

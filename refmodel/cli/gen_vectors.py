@@ -21,6 +21,12 @@ if TYPE_CHECKING:
     "--stimulus", callback=lower_case, help="mixed (default), random, ramp, impulse or corners."
 )
 @click.option("--loop-order", metavar="ORDER", help="Sets loop_order on the chosen layers.")
+@click.option(
+    "--per-case",
+    metavar="TENSORS",
+    default="",
+    help="Those that differ from case to case: weights,bias,multiplier,shift.",
+)
 @options.packing
 @click.option("--trace", is_flag=True, help="Also write every accumulator step.")
 @click.option("--no-check", is_flag=True, help="Skip the checks. The manifest records this.")

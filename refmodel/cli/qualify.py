@@ -7,14 +7,15 @@ import click
 from refmodel.cli import options, output
 
 if TYPE_CHECKING:
-    from refmodel.faults.grading import Qualification, Record
+    from refmodel.faults.grading import Qualification
+    from refmodel.faults.records import Record
 
 _SHOWN_OF_A_KIND = 3
 
 
 @click.command("qualify", epilog="Example: refmodel qualify vectors/lenet5-conv1")
 @options.vector_set
-@click.option("--all", "everything", is_flag=True, help="List every missed and equivalent fault.")
+@click.option("--all", "everything", is_flag=True, help="List every fault that is not caught.")
 @options.as_json
 def command(vectors: Path, everything: bool, as_json: bool) -> None:
     """Which hardware faults a set would catch, and which it would miss."""
@@ -33,13 +34,21 @@ def _print(result: "Qualification", everything: bool) -> None:
     output.print_table(result.count_rows)
     click.echo()
     output.print_table(result.coverage_rows)
-    _print_records("Equivalent: proved unable to change any output", result.equivalent, everything)
+    title = "Equivalent: proved unable to change any output, for any input and any weights"
+    _print_records(title, result.equivalent, everything)
+    _print_records("Dormant: hidden by this set's own weights or fill", result.dormant, everything)
     _print_records("Missed", result.missed, everything)
-    click.echo(f"\n{result.verdict}")
+    click.echo()
+    if result.dormant:
+        click.echo(
+            "If the design loads its weights, generate with --per-case and --fill noise "
+            "to show the dormant faults."
+        )
     if result.missed and len({point.layer for point in result.coverage}) > 1:
         click.echo(
             "Later layers hide faults. A set for each single layer (--layer) catches the most."
         )
+    click.echo(result.verdict)
 
 
 def _print_records(title: str, records: "list[Record]", everything: bool) -> None:

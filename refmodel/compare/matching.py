@@ -9,8 +9,8 @@ import numpy as np
 from refmodel import memory
 from refmodel.compare.dumps import Stream
 from refmodel.compare.result import Comparison, Difference
-from refmodel.engine.threads import ahead
 from refmodel.diagnosis.evidence import ABSENT, KNOWN, UNKNOWN, Seen
+from refmodel.engine.threads import ahead
 from refmodel.fixed import Array, Range
 from refmodel.memory import Selection, Storage
 from refmodel.vectorset import VectorSet

@@ -15,8 +15,8 @@ from refmodel.compare.dumps import Reading, spooled
 from refmodel.compare.folders import Folder, identity, own_files
 from refmodel.compare.matching import match
 from refmodel.compare.result import Comparison, Comparisons
-from refmodel.errors import InputError
 from refmodel.diagnosis.evidence import Mismatch
+from refmodel.errors import InputError
 from refmodel.network import Maps, Network
 from refmodel.vectorset import VectorSet
 from refmodel.vectorset.files import map_layout
@@ -53,14 +53,14 @@ def compare_dump(
             raise InputError(f"{path} is a pipe or a device; save the dump to a file first")
         raise InputError(f"{path} does not exist; did the simulation write its dump there?")
     cases = cases or opened.cases
-    required = [last] if layer else _outputs(network)
+    required = [last] if layer else network.outputs
     if path.is_dir():
         result = _compared_folder(opened, path, required, how, cases)
     else:
         result = Comparisons([_compared_file(opened, last, path, how, cases)])
     compared = {each.layer for each in result.layers}
     result.lacks = [name for name in required if name not in compared]
-    heads = _outputs(network)
+    heads = network.outputs
     if len(heads) > 1:
         result.not_compared += [n for n in heads if n not in {*compared, *result.not_compared}]
 
@@ -136,12 +136,6 @@ def _matches(vectors: VectorSet, layer: str, path: Path, how: Reading, cases: in
         return _compared(vectors, layer, path, how, cases).match
     except InputError:
         return False
-
-
-def _outputs(network: Network) -> list[str]:
-    """The layers that no other reads."""
-    read = {name for layer in network.layers for name in layer.inputs}
-    return [layer.name for layer in network.layers if layer.name not in read]
 
 
 def _attempt(
@@ -237,6 +231,7 @@ def _diagnose(vectors: VectorSet, result: Comparison, suspects: set[str]) -> Non
     network, storage, layer = vectors.network, result.storage, result.layer
     needed = _ancestors(network, layer)
     names = [name for name in network.specs if name in needed]
+    names += [name for name in network.varying if name.partition(".")[0] in needed]
 
     def batches() -> Iterator[Maps]:
         return vectors.batches(names, network.batch_cases, result.cases)

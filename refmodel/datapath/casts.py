@@ -11,13 +11,22 @@ import numpy as np
 
 from refmodel.datapath.bounds import carrier
 from refmodel.errors import CheckError
-from refmodel.fixed import AddThenShift, Array, Cast, NumberType, Overflow, Range, Rounding, RoundingRule
+from refmodel.fixed import (
+    AddThenShift,
+    Array,
+    Cast,
+    NumberType,
+    Overflow,
+    Range,
+    Rounding,
+    RoundingRule,
+)
 
 FLOOR, CEIL, TOWARD_ZERO, AWAY_FROM_ZERO, HALF_UP = range(5)
 HALF_DOWN, HALF_AWAY, HALF_TOWARD_ZERO, HALF_EVEN, TO_ODD, HALF_ODD = range(5, 11)
 KEEP, SATURATE, WRAP, ZERO, KEEP_SIGN = range(5)
 
-ROUNDING_CODES = {mode: code for code, mode in enumerate(Rounding)}
+ROUNDING_CODES: dict[RoundingRule, int] = {mode: code for code, mode in enumerate(Rounding)}
 
 
 def overflow_code(cast: Cast) -> int:

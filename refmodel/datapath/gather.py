@@ -146,7 +146,9 @@ class Gather(Part):
             return Places(np.arange(self.shape[0]).reshape(-1, 1, 1, 1, 1, 1), pixels[None])
         elements = addresses(self.shape, self.moves).reshape(self.map_shape[0], -1)[:, pixels]
         channel, pixel = np.divmod(elements, self.shape[1] * self.shape[2])
-        return Places(channel, np.where((pixels == PADDING) | (elements == PADDING), PADDING, pixel))
+        return Places(
+            channel, np.where((pixels == PADDING) | (elements == PADDING), PADDING, pixel)
+        )
 
     def cells(self, x: Array, at: Positions, places: Places | None = None) -> Cells:
         """From whole cases of the source."""

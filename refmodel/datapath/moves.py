@@ -60,7 +60,7 @@ class Flip(Move):
     axes: tuple[int, ...]
 
     def apply(self, x: Array, fill: int) -> Array:
-        return np.flip(x, [axis + 1 for axis in self.axes])
+        return np.flip(x, tuple(axis + 1 for axis in self.axes))
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,6 +8,8 @@ from dataclasses import dataclass, fields, replace
 from functools import cache
 from typing import Any, TypeVar
 
+import numpy as np
+
 Tree = TypeVar("Tree")
 
 
@@ -17,15 +19,20 @@ class Part:
 
 
 @cache
-def field_names(kind: type[Part]) -> tuple[str, ...]:
+def _names(kind: Any) -> tuple[str, ...]:
     return tuple(field.name for field in fields(kind))
+
+
+def field_names(part: Part) -> tuple[str, ...]:
+    kind: Any = type(part)
+    return _names(kind)
 
 
 def parts_of(tree: object) -> Iterator[Part]:
     """Every part in a part, or in a tuple of them, the outer ones first."""
     if isinstance(tree, Part):
         yield tree
-        for name in field_names(type(tree)):
+        for name in field_names(tree):
             yield from parts_of(getattr(tree, name))
     elif type(tree) is tuple:
         for item in tree:
@@ -46,14 +53,14 @@ class Rewriter:
                 self._done[tree] = self._change(self._inside(tree))
             found = self._done[tree]
         elif type(tree) is tuple:
-            items = tuple(map(self, tree))
-            if any(new is not old for new, old in zip(items, tree, strict=True)):
+            items = tuple(map(self, found))
+            if any(new is not old for new, old in zip(items, found, strict=True)):
                 found = items
         return found  # type: ignore[no-any-return]
 
     def _inside(self, part: Part) -> Part:
         changes = {}
-        for name in field_names(type(part)):
+        for name in field_names(part):
             old = getattr(part, name)
             if (new := self(old)) is not old:
                 changes[name] = new
@@ -67,10 +74,10 @@ def alike(first: Any, second: Any) -> bool:
     if type(first) is not type(second):
         return False
     if isinstance(first, Part):
-        names = field_names(type(first))
+        names = field_names(first)
         return all(alike(getattr(first, name), getattr(second, name)) for name in names)
     if type(first) is tuple:
         return len(first) == len(second) and all(map(alike, first, second))
-    if hasattr(first, "dtype"):
+    if isinstance(first, np.ndarray):
         return bool(first.shape == second.shape and (first == second).all())
     return bool(first == second)

@@ -141,7 +141,10 @@ class Scale(Stage):
             else:
                 size, last = size + most << QUARTERS, last + QUARTERS
                 dtype = carrier(size)
-                passes += [to(dtype), partial(casts.quotient_quarters, divisor=divisor.astype(dtype))]
+                passes += [
+                    to(dtype),
+                    partial(casts.quotient_quarters, divisor=divisor.astype(dtype)),
+                ]
         if first.any():
             passes += _shifting(first, self.first_rounding, size)
             size = (size + rounding_room(0, self.first_rounding) >> int(first.min())) + 1

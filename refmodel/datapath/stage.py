@@ -197,7 +197,7 @@ class Scope(NamedTuple):
     def bind(self, stage: Stage) -> Stage:
         """With the constants that go with these values, as fixed ones."""
         changes: dict[str, Any] = {}
-        for name in field_names(type(stage)):
+        for name in field_names(stage):
             value = getattr(stage, name)
             if isinstance(value, Parameter) and self.must_bind(value):
                 changes[name] = self._bound(value)

@@ -89,7 +89,9 @@ class Limit(Stage):
         wide = values.astype(carrier(Range.of(values).magnitude + (1 << self.type.bits)))
         if self.overflow is Overflow.ZERO:
             return np.asarray((wide > high).astype(np.int8) - (wide < low))
-        return wide - low >> self.type.bits if self.wraps else wide >> self.type.bits - 1
+        return np.asarray(
+            wide - low >> self.type.bits if self.wraps else wide >> self.type.bits - 1
+        )
 
     def leaves(self, values: Array, results: Array) -> Array | None:
         return np.asarray(values == results)
@@ -190,7 +192,8 @@ class ForceBit(Stage):
         ]
 
     def segments(self, values: Array) -> Array | None:
-        return values.astype(carrier(Range.of(values).magnitude + (1 << self.bit))) >> self.bit
+        wide = values.astype(carrier(Range.of(values).magnitude + (1 << self.bit)))
+        return np.asarray(wide >> self.bit)
 
     def leaves(self, values: Array, results: Array) -> Array | None:
         return np.asarray(values == results)
@@ -251,7 +254,7 @@ class Interpolate(Stage):
         return [look_up]
 
     def segments(self, values: Array) -> Array | None:
-        return values.astype(np.int64) - self.first >> self.bits
+        return np.asarray(values.astype(np.int64) - self.first >> self.bits)
 
 
 @dataclass(frozen=True, eq=False)
@@ -404,5 +407,3 @@ def centring(type: NumberType, zero_point: Parameter | int, table: str) -> Stage
     if isinstance(zero_point, int):
         zero_point = Parameter(per_channel(zero_point))
     return (Offset(zero_point, subtracts=True, table=table, role="centre"),)
-
-

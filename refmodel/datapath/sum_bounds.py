@@ -74,7 +74,8 @@ class SumBounds:
     def products(self) -> Bounds:
         """Each exact product, as [depth, 1, tap]."""
         sum, dtype = self._sum, carrier(self._room)
-        x = Bounds(*(np.array([end], dtype) for end in self.operands), self.product_fraction)
+        least, most = (np.array([end], dtype) for end in self.operands)
+        x = Bounds(least, most, self.product_fraction)
         if sum.weights.is_fixed:
             low = high = sum.matrix.astype(dtype)[:, None]
         else:
@@ -181,7 +182,11 @@ class SumBounds:
     def steps(self) -> Bounds:
         """What each step adds to the accumulator, as [depth, 1, step]."""
         added = self._added(self.given)
-        return added if not self.rule or isinstance(self.rule.rounding, Rounding) else added.with_zero()
+        return (
+            added
+            if not self.rule or isinstance(self.rule.rounding, Rounding)
+            else added.with_zero()
+        )
 
     @cached_property
     def terms(self) -> Bounds:
@@ -207,7 +212,11 @@ class SumBounds:
     @cached_property
     def _unspilled(self) -> Bounds:
         """Every partial sum, if the accumulator and its spills were wide enough."""
-        return self.total.joined(self.terms) if self._sum.bias and self._sum.bias_is_last else self.total
+        return (
+            self.total.joined(self.terms)
+            if self._sum.bias and self._sum.bias_is_last
+            else self.total
+        )
 
     @cached_property
     def spills(self) -> bool:
@@ -215,7 +224,11 @@ class SumBounds:
         sum = self._sum
         if sum.spill is None or not sum.spills_before.any():
             return False
-        held = self._unspilled.joined(self.rule_bounds) if self._overflows(self._unspilled) else self._unspilled
+        held = (
+            self._unspilled.joined(self.rule_bounds)
+            if self._overflows(self._unspilled)
+            else self._unspilled
+        )
         return bool(Chain(sum.spill.stages, held.overall).acting)
 
     @property
@@ -253,7 +266,9 @@ class SumBounds:
     @cached_property
     def is_linear(self) -> bool:
         """Whether the accumulator ends with the exact sum, wrapped at the end if at all."""
-        is_limited = self.rule is not None and self.overflows and self.rule.overflow is not Overflow.WRAP
+        is_limited = (
+            self.rule is not None and self.overflows and self.rule.overflow is not Overflow.WRAP
+        )
         loses = self.rounds_steps or self.casts_products or self.spills
         return self.has_exact_levels and not (is_limited or loses)
 
@@ -266,7 +281,9 @@ class SumBounds:
         if rule is None or not self.overflows:
             return self.total
         if rule.saturates:
-            first, second = (self.terms, self.bias) if self._sum.bias_is_last else (self.bias, self.terms)
+            first, second = (
+                (self.terms, self.bias) if self._sum.bias_is_last else (self.bias, self.terms)
+            )
             return first.overflowed(rule).plus(second).overflowed(rule)
         wraps_back = rule.overflow is Overflow.WRAP and not self.rounds_steps
         return (self.total if wraps_back else self.partial).overflowed(rule)

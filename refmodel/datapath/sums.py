@@ -65,7 +65,7 @@ class Reduce(OverTaps):
     """For each product."""
     levels: tuple[Level, ...] = ()
     """Between the products and the accumulator, the innermost first."""
-    accumulator: Level = Level()  # noqa: RUF009
+    accumulator: Level = Level()
     """A chain, in the order of the loops. It skips a step whose slots are all empty."""
     spill: Spill | None = None
     bias: Parameter | None = None
@@ -100,6 +100,13 @@ class Reduce(OverTaps):
         """The taps that each step of the accumulator adds, as [step, slot]; -1 is an empty slot."""
         taps: Array = self.loops.elements.reshape(-1, prod(self.widths))[self._step_slots]
         return taps
+
+    @cached_property
+    def step_of(self) -> Array:
+        """The number of the step that adds each tap."""
+        numbers = np.empty(prod(self.taps.shape) + 1, np.int64)
+        numbers[self.steps] = np.arange(len(self.steps))[:, None]
+        return numbers[:-1]
 
     def passes(self, loops: int) -> Array:
         """For each step, the number of the pass of these outer loops that it belongs to."""

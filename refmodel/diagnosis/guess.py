@@ -40,9 +40,7 @@ class Guess:
         """One for each fault. One that is harmless by itself is only mentioned in the others'."""
         notes = [sentence(f).partition(";")[0] for f in self.faults if f.fault.harmless]
         records = [record(f, with_settings=False) for f in self.faults if not f.fault.harmless]
-        records = [
-            r | {"set": values, "text": ", and ".join([r["text"], *notes])} for r in records
-        ]
+        records = [r | {"set": values, "text": ", and ".join([r["text"], *notes])} for r in records]
         if self.way.kind:
             records.insert(0, self.way.record(target) | {"option": self.way.option})
         return [each | {"look_for": LOOK_FOR[each["fault"]]} for each in records]

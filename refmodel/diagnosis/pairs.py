@@ -125,7 +125,12 @@ def _nearest_first(faults: Sequence[Planted]) -> Iterator[Pair]:
 def _is_nested(fault: Planted) -> bool:
     """Whether it gives a plain sum a level or a spill of its own."""
     ours, theirs = fault.subject.model.combine, fault.node.combine
-    return isinstance(ours, Reduce) and isinstance(theirs, Reduce) and ours.is_plain and not theirs.is_plain
+    return (
+        isinstance(ours, Reduce)
+        and isinstance(theirs, Reduce)
+        and ours.is_plain
+        and not theirs.is_plain
+    )
 
 
 def _can_pair(a: Planted, b: Planted) -> bool:
@@ -144,7 +149,9 @@ def _cost(a: Planted, b: Planted, windows: int) -> float:
         return cost
     weights, sums = sum.weights.values.size, (a.node.combine, b.node.combine)
     is_stepped = not all(isinstance(each, Reduce) and each.inside.is_linear for each in sums)
-    cost += _SUM_COST + weights * windows * (_STEPPED_PRODUCT_COST if is_stepped else _LINEAR_PRODUCT_COST)
+    cost += _SUM_COST + weights * windows * (
+        _STEPPED_PRODUCT_COST if is_stepped else _LINEAR_PRODUCT_COST
+    )
     if (ours.combine and theirs.combine) or sum.varying:
         cost += _COMBINE_COST + weights * _WEIGHT_COST
         if is_stepped:

@@ -11,14 +11,14 @@ import numpy as np
 
 from refmodel.datapath import ForceBit
 from refmodel.diagnosis import pairs
+from refmodel.diagnosis.evidence import KNOWN, UNKNOWN, Mismatch, Seen
+from refmodel.diagnosis.guess import Guess
+from refmodel.diagnosis.trials import MOST_EXPLANATIONS, Trials
 from refmodel.faults import catalogue
 from refmodel.faults.arrangement import Arrangement
-from refmodel.diagnosis.evidence import KNOWN, UNKNOWN, Mismatch, Seen
 from refmodel.faults.fault import Planted
-from refmodel.diagnosis.guess import Guess
 from refmodel.faults.proofs import Prover
 from refmodel.faults.subject import completed, subjects
-from refmodel.diagnosis.trials import MOST_EXPLANATIONS, Trials
 from refmodel.fixed import Array, Range
 from refmodel.memory import Storage
 from refmodel.order import Order
@@ -142,7 +142,10 @@ class Diagnoser:
             if fault.fault.kind != "stuck_bit" or fault.subject.name != self._target:
                 return True
             stuck = fault.node.stages[-1] if fault.node.stages else None
-            return not isinstance(stuck, ForceBit) or not (zeros if stuck.value else ones) >> stuck.bit & 1
+            return (
+                not isinstance(stuck, ForceBit)
+                or not (zeros if stuck.value else ones) >> stuck.bit & 1
+            )
 
         return {
             subject.name: list(filter(is_possible, catalogue.faults(subject, False)))
@@ -210,9 +213,7 @@ class Diagnoser:
         maps, seen = self._evidence.first_wrong(self._way)
         passed = (g for g in guesses if not seen.wrong(self._trials.outputs(g, maps)).any())
         # A layer in which the fault cannot show is no part of the cause.
-        groups_left = (
-            tuple(f for f in g.faults if not _is_proved(f)) for g in passed
-        )
+        groups_left = (tuple(f for f in g.faults if not _is_proved(f)) for g in passed)
         return [Guess.of(self._way, *group) for group in dict.fromkeys(groups_left) if group]
 
     def _two(self, way: Arrangement) -> list[Guess]:

@@ -10,11 +10,11 @@ from contextlib import suppress
 
 import numpy as np
 
+from refmodel.diagnosis.evidence import KNOWN, Evidence, Mismatch, Seen
+from refmodel.diagnosis.guess import Guess
 from refmodel.errors import RefmodelError
 from refmodel.faults.arrangement import Arrangement
-from refmodel.diagnosis.evidence import KNOWN, Evidence, Mismatch, Seen
 from refmodel.faults.fault import Planted
-from refmodel.diagnosis.guess import Guess
 from refmodel.faults.probe import Probe
 from refmodel.faults.subject import Replay, Subject
 from refmodel.fixed import Array
@@ -95,7 +95,11 @@ class Trials:
         golden = self.evidence.maps
         with suppress(RefmodelError):
             network = changed(self._network, guess.settings) if guess.settings else None
-            inputs = {name: golden[name] for name in (*self._network.inputs, *self._network.varying) if name in golden}
+            inputs = {
+                name: golden[name]
+                for name in (*self._network.inputs, *self._network.varying)
+                if name in golden
+            }
             if network and np.array_equal(
                 network.forward(inputs, [self._target])[self._target], self.outputs(guess, golden)
             ):

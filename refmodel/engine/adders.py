@@ -97,7 +97,9 @@ class InnerLevel:
         if self._is_tree:
             return self.finished(self._tree(slots))
         start = np.zeros(slots[:, 0].shape, self._chain.dtype)
-        return self.finished(self._chain.add_all(start, slots.swapaxes(0, 1), self._bounds.fraction))
+        return self.finished(
+            self._chain.add_all(start, slots.swapaxes(0, 1), self._bounds.fraction)
+        )
 
     def finished(self, sums: Array) -> Array:
         return self._bounds.after(sums[:, :, None])[:, :, 0]

@@ -169,7 +169,7 @@ class _Largest(Windowed[Largest]):
             found = grouped.argmax(axis=1)
         else:
             found = grouped.shape[1] - 1 - grouped[:, ::-1].argmax(axis=1)
-        return np.swapaxes(found, 0, 1)
+        return np.asarray(found.swapaxes(0, 1))
 
 
 class _FloatMean(Windowed[FloatMean]):

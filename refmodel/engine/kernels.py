@@ -55,7 +55,12 @@ class Kernel:
         return carrier(size)
 
     def _kind(self) -> Kind | None:
-        sum, bounds, product, limit = self._sum, self._sum.inside, self._product, self._accumulator.limit
+        sum, bounds, product, limit = (
+            self._sum,
+            self._sum.inside,
+            self._product,
+            self._accumulator.limit,
+        )
         if not sum.is_plain or self.dtype.hasobject:
             return None
         if product is None and prod(sum.widths) > _WIDEST_TREE:

@@ -38,7 +38,9 @@ class LinearSum:
         self._split = largest > 1 << 53
         room += 1 << self._wraps.type.bits if self._wraps else 0
         self.dtype, self.folded, spare = carrier(room << self._split), 0, min(spare, _LIMB_BITS)
-        can_fold = self._split and not (self._places or self._wraps or bounds.bias.range.magnitude >> 61)
+        can_fold = self._split and not (
+            self._places or self._wraps or bounds.bias.range.magnitude >> 61
+        )
         if self.dtype.hasobject and can_fold and not carrier(room >> spare << 2).hasobject:
             self.dtype, self.folded = np.dtype(np.int64), spare
         self._offset = offset.astype(self.dtype)[:, None] if offset.any() else None

@@ -70,7 +70,9 @@ class SteppedSum:
             return self._add_bias(self._kernel(self._start(columns), columns), last=True)
         slots = self._slots // (self._by_blas or 1)
         step = max(_MOST_VALUES // (slots * self._sum.depth), 1)
-        parts = [self._in_numpy(columns[:, :, n : n + step]) for n in range(0, columns.shape[2], step)]
+        parts = [
+            self._in_numpy(columns[:, :, n : n + step]) for n in range(0, columns.shape[2], step)
+        ]
         return parts[0] if len(parts) == 1 else np.hstack(parts)
 
     def _in_numpy(self, columns: Array) -> Array:

@@ -27,10 +27,12 @@ class Arrangement:
     delay: int = 0  # slots by which everything is late
     by_case: bool = False  # what is delayed past the end of a case is lost
     start: int = 0  # the first slot that is delayed
+    copies: tuple[Array, Array] | None = None  # slots that repeat others, and those others
 
     @classmethod
     def of(cls, storage: Storage) -> "Arrangement":
-        return cls(None, "", "", storage.order.positions, storage.depth * storage.lanes)
+        order, stride = storage.order, storage.depth * storage.lanes
+        return cls(None, "", "", order.positions, stride, copies=order.copies)
 
     def record(self, layer: str) -> dict[str, Any]:
         assert self.kind
@@ -41,6 +43,8 @@ class Arrangement:
         """Cases as [case, slot]."""
         slots = np.full((len(values), self.stride), fill, values.dtype)
         slots[:, self.positions] = values
+        if self.copies:
+            slots[:, self.copies[0]] = slots[:, self.copies[1]]
         return slots
 
 

@@ -1,7 +1,7 @@
 """Trying many faulty nodes on a few outputs."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -46,7 +46,9 @@ class Combined:
 
     def _cells(self, gathers: Gathers) -> list[Cells]:
         found = []
-        for gather, own, usual in zip(gathers, self._subject.model.gathers, self._usual, strict=True):
+        for gather, own, usual in zip(
+            gathers, self._subject.model.gathers, self._usual, strict=True
+        ):
             if gather is own or gather.addressing == own.addressing:
                 found.append(gather.dropping(usual))
             else:
@@ -168,7 +170,9 @@ class Probe:
     def _combined_at(self, name: str) -> Combined:
         if name not in self._combined:
             subject, scope = self._subjects[name], self._scope(name)
-            usual = [g.cells(scope.arguments[g.source], self._at(name)) for g in subject.model.gathers]
+            usual = [
+                g.cells(scope.arguments[g.source], self._at(name)) for g in subject.model.gathers
+            ]
             self._combined[name] = Combined(subject, scope, usual, self._maps)
         return self._combined[name]
 
@@ -191,7 +195,10 @@ class Probe:
 
     def _cells_of(self, subject: Subject, operand: int, known: Array, count: int) -> Cells:
         """From the source's [position, channel, variant]."""
-        gather, (places, numbers) = self._nodes[subject.name].gathers[operand], self._places[subject.name][operand]
+        gather, (places, numbers) = (
+            self._nodes[subject.name].gathers[operand],
+            self._places[subject.name][operand],
+        )
         rows = np.searchsorted(self._numbers[subject.sources[operand]], numbers[..., 0, 0])
         if not len(known):
             known = np.zeros((1, *known.shape[1:]), known.dtype)  # it reads nothing but padding

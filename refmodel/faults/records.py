@@ -12,4 +12,9 @@ Record = dict[str, Any]
 def record(planted: Planted, with_settings: bool = True) -> Record:
     subject = planted.subject
     values = settings(subject, planted.node, planted.fault.edits) if with_settings else []
-    return {"fault": planted.fault.kind, "layer": planted.layer, "text": sentence(planted), "set": values}
+    return {
+        "fault": planted.fault.kind,
+        "layer": planted.layer,
+        "text": sentence(planted),
+        "set": values,
+    }

@@ -38,7 +38,11 @@ OVERFLOW_VERBS = {
     Overflow.KEEP_SIGN: "keeps the sign and drops the other high bits",
     Overflow.ZERO: "gives zero on overflow",
 }
-_BIAS_PLACES = {"start": "first", "end": "after the last product", "output": "after rounding the sum"}
+_BIAS_PLACES = {
+    "start": "first",
+    "end": "after the last product",
+    "output": "after rounding the sum",
+}
 _EDGES = {
     Edge.NEAREST: "repeats the edge in place of padding",
     Edge.OPPOSITE: "reads the opposite edge in place of padding",
@@ -100,7 +104,9 @@ class _Teller:
             return self._removed(part, edit)
         if isinstance(edit, Insert):
             first = edit.parts[0]
-            return self._moved(first, edit) if isinstance(first, Move) else self._inserted(first, edit)
+            return (
+                self._moved(first, edit) if isinstance(first, Move) else self._inserted(first, edit)
+            )
         values = edit.values
         match part:
             case Gather():
@@ -173,7 +179,9 @@ class _Teller:
                 theirs, ours = OVERFLOW_VERBS[new["overflow"]], OVERFLOW_VERBS[old.overflow]
                 return f"{{}}'s {_named(old.table)} {theirs}, where the model's {ours}"
             case Limit():
-                return f"{{}}'s {_named(old.table)} has {bits(new['type'].bits)}, not {old.type.bits}"
+                return (
+                    f"{{}}'s {_named(old.table)} has {bits(new['type'].bits)}, not {old.type.bits}"
+                )
             case Clamp():
                 return f"{{}}'s ReLU cuts at 0, not at the zero point {old.low}"
             case BySign() if len(new["negative"]) > len(old.positive):
@@ -192,7 +200,9 @@ class _Teller:
                 return "{} compares with > where the model has >="
         match new["moves"]:
             case (Roll(step=step),):
-                return f"{{}} reads the table entry {'after' if step > 0 else 'before'} the right one"
+                return (
+                    f"{{}} reads the table entry {'after' if step > 0 else 'before'} the right one"
+                )
         return "{} uses the thresholds of channel 0 for every channel"
 
     def _removed(self, old: Any, edit: Remove) -> str:
@@ -220,7 +230,11 @@ class _Teller:
         arguments: Any = self._fault.arguments
         match new:
             case ForceBit():
-                what = "output" if edit.path == ("stages",) else self._operand(edit).removeprefix("its ")
+                what = (
+                    "output"
+                    if edit.path == ("stages",)
+                    else self._operand(edit).removeprefix("its ")
+                )
                 return f"bit {new.bit} of {{}}'s {what} is stuck at {new.value}"
             case Limit(table="accumulator"):
                 return self._accumulator(new.cast)
@@ -237,7 +251,9 @@ class _Teller:
             case Clamp():
                 return f"{{}}'s output saturates at {new.low}..{new.high}, not {self._model.output.type.range}"
             case Offset(role="bias") if len(arguments) > 1:
-                return "{} cuts the bias to the output's precision, and adds it after rounding the sum"
+                return (
+                    "{} cuts the bias to the output's precision, and adds it after rounding the sum"
+                )
             case Offset(role="bias"):
                 return self._bias_placed("output")
             case Offset() if len(edit.parts) > 1:
@@ -277,7 +293,10 @@ class _Teller:
         return max(self._sum.inside.partial.range.signed_bits - (not signed), 1)
 
     def _accumulator(self, cast: Cast, when: str = "") -> str:
-        bounds, name = self._sum.inside, "accumulator" if cast.type.signed else "unsigned accumulator"
+        bounds, name = (
+            self._sum.inside,
+            "accumulator" if cast.type.signed else "unsigned accumulator",
+        )
         need = f"it needs {self._needed(cast.type.signed)}"
         if bounds.rule and bounds.overflows:
             need = f"the model's has {bounds.rule.type.bits}"
@@ -293,7 +312,9 @@ class _Teller:
         assert cast
         if cast.type.fraction != self._sum.inside.fraction:
             return "{} rounds only the finished sum, where the model rounds at every step"
-        return self._accumulator(cast, ", after each input channel" if len(self._fault.edits) > 1 else "")
+        return self._accumulator(
+            cast, ", after each input channel" if len(self._fault.edits) > 1 else ""
+        )
 
     def _summed(self, old: Reduce, new: Any) -> str:
         if "term" in new:
@@ -315,7 +336,9 @@ class _Teller:
             return f"{{}} adds its terms in the order {taps}, {how}"
         cast = as_cast(level.each or level.after)
         assert cast
-        what = {"i,j": "of each input channel"}.get(inner if str(taps) == "channel,i,j" else "", f"over {inner}")
+        what = {"i,j": "of each input channel"}.get(
+            inner if str(taps) == "channel,i,j" else "", f"over {inner}"
+        )
         if level.is_tree:
             return f"{{}}'s adder tree {what} {_limited(cast)} in every adder; the whole sum needs {self._needed(True)}"
         name, when = f"partial sum {what}", ""
@@ -341,7 +364,9 @@ class _Teller:
     def _bias_placed(self, at: str) -> str:
         sum = self._sum
         ours = "output" if sum.bias is None else "end" if sum.bias_is_last else "start"
-        return f"{{}} adds the bias {_BIAS_PLACES[at]}, where the model adds it {_BIAS_PLACES[ours]}"
+        return (
+            f"{{}} adds the bias {_BIAS_PLACES[at]}, where the model adds it {_BIAS_PLACES[ours]}"
+        )
 
     def _carried(self, old: OverTaps, carry: Carry) -> str:
         if carry.one_each:
@@ -351,9 +376,13 @@ class _Teller:
         elif carry.outer_loops == 0:
             scope = "is cleared only when a case starts"
         else:
-            scope = f"is cleared only when {old.outputs.trimmed().terms[carry.outer_loops - 1]} steps"
+            scope = (
+                f"is cleared only when {old.outputs.trimmed().terms[carry.outer_loops - 1]} steps"
+            )
         name = "running maximum" if isinstance(old, Largest) else "accumulator"
-        return f"{{}}'s {name} {scope}{'' if carry.bias_again else ', and the bias stays outside it'}"
+        return (
+            f"{{}}'s {name} {scope}{'' if carry.bias_again else ', and the bias stays outside it'}"
+        )
 
     # Addresses
 
@@ -386,7 +415,9 @@ class _Teller:
 
     def _taps(self, gather: Gather, taps: Taps) -> str:
         (channels, row, column), count = taps, gather.cell_shape[0] // gather.groups
-        cell = ", ".join(f"{name} {n}" for name, n in (("row", row), ("column", column)) if n is not None)
+        cell = ", ".join(
+            f"{name} {n}" for name, n in (("row", row), ("column", column)) if n is not None
+        )
         noun = "input channel" if gather.window or not gather.moves else "input"
         if channels is None:
             return f"kernel {cell}"

@@ -3,6 +3,7 @@
 Both nodes are read back into the keys of the network file, and what differs is the answer.
 """
 
+import json
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -30,7 +31,7 @@ from refmodel.datapath import (
 from refmodel.datapath.moves import Flip
 from refmodel.faults.edits import Edit, Rebuild
 from refmodel.faults.subject import Subject
-from refmodel.fixed import Rounding, Scaling
+from refmodel.fixed import Range, Rounding, Scaling
 from refmodel.layers.schema import Fields
 
 Tables = dict[str, dict[str, str]]
@@ -88,6 +89,8 @@ def _differences(ours: Tables, theirs: Tables) -> Iterator[tuple[str, str | None
         old, new = ours.get(table, {}), theirs[table]
         changed = [key for key in new if new[key] != old.get(key)]
         # A new width drops any modes that came with a vendor's type, so they go with it.
+        if changed and table.startswith("terms"):
+            changed.append("type")  # it may have been left open
         if any(key in changed for key in _WIDTHS):
             changed += [key for key in ("rounding", "overflow") if key in new]
         prefix = f"{table}." if table else ""
@@ -170,6 +173,7 @@ class _Reading:
 
     def _bias(self, bias: Parameter, at: str) -> None:
         places = [stage.places for stage in bias.stages if isinstance(stage, MovePoint)]
+        self.unsaid += filter(None, [bias.varies])
         self.tables["bias"] |= {"at": at, "shift": str(sum(places))}
         others = [s for s in bias.stages if not isinstance(s, MovePoint) and s.role != "line up"]
         self.unsaid += [*others, *bias.moves]
@@ -181,11 +185,27 @@ class _Reading:
                 self.unsaid.append(stage)
             elif isinstance(stage, Scale):
                 self._scale(stage, fraction)
-                fraction = fraction if stage.table.startswith(("accumulator", "levels", "spill")) else stage.point(fraction)
+                if not any(isinstance(s, Limit) and s.table == stage.table for s in stages):
+                    self._open_scale(stage, fraction)
+                fraction = (
+                    fraction
+                    if stage.table.startswith(("accumulator", "levels", "spill"))
+                    else stage.point(fraction)
+                )
             elif isinstance(stage, Limit):
                 self._limit(stage, fraction if n else self._sum_fraction(fraction))
             else:
                 self._other(stage, fraction)
+
+    def _open_scale(self, scale: Scale, fraction: int) -> None:
+        """With no type, its binary point would follow a change to its shift or to its input."""
+        if scale.fraction is not None and not (
+            scale.table.endswith("slope") or self._has_limit(scale.table)
+        ):
+            self.unsaid += [fraction, scale.shift, scale.multiplier]
+
+    def _has_limit(self, table: str) -> bool:
+        return any(isinstance(stage, Limit) and stage.table == table for stage in self._node.stages)
 
     def _sum_fraction(self, fraction: int) -> int:
         """A limit that comes first stands for the accumulator's own."""
@@ -202,7 +222,10 @@ class _Reading:
         table["scaling"] = str(scale.scaling)
         if scale.first_rounding is not Rounding.HALF_UP:
             table["first_rounding"] = str(scale.first_rounding)
-        for key, parameter, usual in (("multiplier", scale.multiplier, "1"), ("shift", scale.shift, "0")):
+        for key, parameter, usual in (
+            ("multiplier", scale.multiplier, "1"),
+            ("shift", scale.shift, "0"),
+        ):
             if parameter is None:
                 table[key] = usual
             elif parameter.is_fixed and not parameter.point:
@@ -221,7 +244,10 @@ class _Reading:
 
     def _limit(self, limit: Limit, fraction: int) -> None:
         table = self.tables[limit.table]
-        takes_bits = limit.table.startswith(("accumulator", "levels", "spill")) and "stages" not in limit.table
+        takes_bits = (
+            limit.table.startswith(("accumulator", "levels", "spill"))
+            and "stages" not in limit.table
+        )
         rounding = table.pop("rounding", None)
         for key in _WIDTHS:
             table.pop(key, None)
@@ -230,6 +256,8 @@ class _Reading:
         else:
             table["type"] = str(limit.type)
         table.pop("overflow", None)
+        if "clamp" in table and not limit.type.range.covers(Range(*json.loads(table["clamp"]))):
+            self.unsaid.append(limit)
         if rounding:
             table["rounding"] = rounding
         table["overflow"] = str(limit.overflow)
@@ -245,16 +273,26 @@ class _Reading:
                 table["clamp"] = str([stage.low, stage.high])
             case Offset(role="centre", table="weights"):
                 self.tables["weights"]["zero_point"] = "own"
-            case Offset(role="zero_point") if stage.amount.array.item() == self._node.output.zero_point:
+            case Offset(role="zero_point") if (
+                stage.amount.array.item() == self._node.output.zero_point
+            ):
                 table["zero_point"] = str(self._node.output.zero_point)
             case Offset(role="bias"):
                 self._bias(stage.amount, "output")
                 lining_up = stage.amount.stages[-1]
-                if isinstance(lining_up, Scale) and str(lining_up.rounding) != table.get("rounding"):
-                    self.unsaid += [lining_up] if lining_up.can_round(stage.amount.chain.bounds[-2].fraction) else []
+                if isinstance(lining_up, Scale) and str(lining_up.rounding) != table.get(
+                    "rounding"
+                ):
+                    self.unsaid += (
+                        [lining_up]
+                        if lining_up.can_round(stage.amount.chain.bounds[-2].fraction)
+                        else []
+                    )
             case Offset(role="offset"):
                 table["offset"] = "own"
-            case BySign() if all(each.table for each in stage.negative) and stage.negative != stage.positive:
+            case BySign() if (
+                all(each.table for each in stage.negative) and stage.negative != stage.positive
+            ):
                 owner["activation"] = "leaky"
                 self._stages(stage.positive, fraction)
                 self._stages(stage.negative, fraction)
@@ -274,7 +312,9 @@ class _Reading:
 
     @property
     def _index_is_signed(self) -> bool:
-        return any(isinstance(s, Limit) and s.table == "index" and s.type.signed for s in self._node.stages)
+        return any(
+            isinstance(s, Limit) and s.table == "index" and s.type.signed for s in self._node.stages
+        )
 
 
 def _counts_bits(scale: Scale) -> bool:

@@ -159,7 +159,7 @@ def count_differences(
     deployed, cases = _Differences(), 0
 
     def ours(draft: Draft, theirs: Mapping[Draft, Array]) -> Array:
-        return network[names[draft]].run(*(theirs[source] for source in draft.inputs))
+        return network[names[draft]].run({names[each]: theirs[each] for each in draft.inputs})
 
     for batch in batches:
         inputs = {draft: batch[names[draft]] for draft in translation.inputs}

@@ -133,7 +133,11 @@ class Add(Layer[AddFields]):
         # An output with no type gets one that holds the sum however the terms are rounded.
         sums = Rewriter(_rounding_either_way)(self._combine).bounds.joined(self._combine.bounds)
         finish = Finish.resolve(self.fields, self.loaded, sums, self.source.shape[0])
-        return finish.having("float_scales", finish.last.zero_point, 0) if self.float_scales else finish
+        return (
+            finish.having("float_scales", finish.last.zero_point, 0)
+            if self.float_scales
+            else finish
+        )
 
     def lower(self) -> Datapath:
         gathers = [self.gather(n) for n in range(len(self.sources))]

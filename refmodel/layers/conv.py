@@ -82,7 +82,9 @@ class Conv(MacLayer[ConvFields]):
 
     def windows(self) -> Gather:
         edge = Edge.NEAREST if self.fields.pad_mode == "edge" else Edge.PADDING
-        return self.gather(window=self.window, fill=self.pad_value, edge=edge, groups=self.fields.groups)
+        return self.gather(
+            window=self.window, fill=self.pad_value, edge=edge, groups=self.fields.groups
+        )
 
     def weight_moves(self) -> Moves:
         return (Flip((2, 3)),) if self.fields.flip_kernel else ()

@@ -25,7 +25,9 @@ class Crop(Layer[CropFields]):
         """What is cut off: top, left, bottom, right."""
         margin, (_, rows, columns) = self.fields.margin, self.source.shape
         if margin == "same":
-            raise InputError('margin is "same"; write a number, [h, w] or [top, left, bottom, right]')
+            raise InputError(
+                'margin is "same"; write a number, [h, w] or [top, left, bottom, right]'
+            )
         if margin[0] + margin[2] >= rows or margin[1] + margin[3] >= columns:
             raise InputError(f"margin {list(margin)} leaves nothing of {rows}x{columns}; cut less")
         return margin

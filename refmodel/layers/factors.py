@@ -56,7 +56,9 @@ class Factor(NamedTuple):
             # Both files have one entry for each channel, if either has.
             count = max(len(multipliers), len(shifts))
             multipliers, shifts = (n * count if len(n) == 1 else n for n in (multipliers, shifts))
-        type = holding(multipliers, 32, 64) if isinstance(multipliers, tuple) else NumberType(True, 32)
+        type = (
+            holding(multipliers, 32, 64) if isinstance(multipliers, tuple) else NumberType(True, 32)
+        )
         times = loaded.constants((*key, "multiplier"), multipliers, channels, type)
         type = holding(shifts, 8, 16) if isinstance(shifts, tuple) else NumberType(True, 8)
         places = loaded.constants((*key, "shift"), shifts, channels, type)
@@ -70,7 +72,9 @@ class Factor(NamedTuple):
         loaded.tensors[names[1]] = replace(places, legal=legal)
 
         multiplier, shift = loaded.parameter(names[0]), loaded.parameter(names[1], has_point=False)
-        limits.require("its largest shift", shift.bounds.range.magnitude, limits.SUM_BITS, "use less")
+        limits.require(
+            "its largest shift", shift.bounds.range.magnitude, limits.SUM_BITS, "use less"
+        )
         if is_left:
             shift = shift.then(Scale(multiplier=Parameter.of(-1)))
         is_one = multiplier.is_fixed and multiplier.bounds.range == (1, 1) and not multiplier.point
@@ -98,7 +102,9 @@ class Factor(NamedTuple):
                 f"scaling {scaling} is for a layer's output, with a multiplier and a shift that "
                 'are the same for every case; use "once" or "twice"'
             )
-        for times, over in zip(*map(np.ravel, np.broadcast_arrays(*scale.factor(fraction))), strict=True):
+        for times, over in zip(
+            *map(np.ravel, np.broadcast_arrays(*scale.factor(fraction))), strict=True
+        ):
             factor, shift = Fraction(times, over), over.bit_length() - 1
             in_range = not factor or abs(times.bit_length() - shift) <= _FLOAT_EXPONENTS
             if exact.round_to_float(factor, precision) != factor or not in_range:

@@ -151,7 +151,9 @@ class Finish:
     ) -> Node:
         """A layer's last node, which ends in `first` and then this."""
         stages = (*first, *self.stages)
-        return Node(tuple(gathers), combine, stages, MapSpec(shape, self.last.type, self.last.zero_point))
+        return Node(
+            tuple(gathers), combine, stages, MapSpec(shape, self.last.type, self.last.zero_point)
+        )
 
     def steps(self, tensors: Tensors, value: int | Fraction, channel: int) -> exact.Steps:
         """The literal model."""

@@ -136,7 +136,9 @@ class Loaded:
         if tensor.axes == ("depth",):
             values = values.astype(object).reshape(-1, 1, 1)
         varies = (tensor.legal or tensor.type.range) if name in self.per_case else None
-        return Parameter(values, name, tensor.type, tensor.type.fraction if has_point else None, varies)
+        return Parameter(
+            values, name, tensor.type, tensor.type.fraction if has_point else None, varies
+        )
 
     def require_per_case(self) -> None:
         for name in self.per_case:

@@ -149,7 +149,9 @@ class Lookup(Layer[LookupFields]):
         following = Read("table", (address + 1,), table.item(address + 1))
         rise = exact.scaled((following.value - entry.value) * rest, -self.between)
         yield Step(f"{rest}/{2**self.between} of the rise", rise, point, (following,))
-        rounded = yield from exact.rounding(rise, point, self.fields.interpolate.rounding, self.between)
+        rounded = yield from exact.rounding(
+            rise, point, self.fields.interpolate.rounding, self.between
+        )
         yield Step("interpolate", entry.value + rounded, point)
         return entry.value + rounded
 
@@ -165,7 +167,10 @@ class Lookup(Layer[LookupFields]):
         if f.interpolate:
             how = (self.first, self.between, f.interpolate.rounding)
             rom = Interpolate(entries, type.fraction, *how, table="interpolate", role="entry")
-        index = (*centring(self.source.type, self.subtracted, "input"), *cast_stages(self.index, "index"))
+        index = (
+            *centring(self.source.type, self.subtracted, "input"),
+            *cast_stages(self.index, "index"),
+        )
         passed_on = Map((Operand(self.source.type),))
         return (Node((self.gather(),), passed_on, (*index, rom), self._output),)
 

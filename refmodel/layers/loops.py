@@ -140,11 +140,18 @@ class Adders:
         fraction, spill, spill_loops = rule.type.fraction if rule else fraction, None, 0
         if fields.spill:
             with located("spill"):
-                spill, spill_loops = fields.spill.resolve("it", fraction), outer_loops(nest, fields.spill.loop)
+                spill, spill_loops = (
+                    fields.spill.resolve("it", fraction),
+                    outer_loops(nest, fields.spill.loop),
+                )
                 if spill_loops > len(left):
-                    raise InputError(f"{fields.spill.loop} is inside the accumulator's step; name a loop outside unroll and levels")
+                    raise InputError(
+                        f"{fields.spill.loop} is inside the accumulator's step; name a loop outside unroll and levels"
+                    )
                 if spill.type.fraction > fraction:
-                    raise InputError(f"{spill.type} is finer than the accumulator; give it at most {fraction} fraction bits")
+                    raise InputError(
+                        f"{spill.type} is finer than the accumulator; give it at most {fraction} fraction bits"
+                    )
         return cls(nest, term_fraction, tuple(levels), rule, fraction, spill, spill_loops)
 
     def lowered(self) -> dict[str, Any]:

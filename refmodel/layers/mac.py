@@ -9,7 +9,17 @@ from typing import Annotated, Literal, TypeVar
 import numpy as np
 
 from refmodel import exact, limits, seeded
-from refmodel.datapath import Datapath, Gather, MovePoint, Operand, Parameter, Reduce, Stages, cast_stages, centring
+from refmodel.datapath import (
+    Datapath,
+    Gather,
+    MovePoint,
+    Operand,
+    Parameter,
+    Reduce,
+    Stages,
+    cast_stages,
+    centring,
+)
 from refmodel.datapath.moves import Moves
 from refmodel.errors import InputError, located
 from refmodel.exact import Read, Step
@@ -66,13 +76,20 @@ class Port:
         self._cast = _typed_cast(table, fields)
         self._is_before = bool(fields and fields.at == "before")
         if self._is_before and type.is_bipolar:
-            raise InputError(f'{table}.at is "before", but a bipolar type has no zero point; drop it')
+            raise InputError(
+                f'{table}.at is "before", but a bipolar type has no zero point; drop it'
+            )
         widest = max(type.bits, self._cast.type.bits if self._cast else 0)
         self.fraction = self._cast.type.fraction if self._cast else type.fraction
         if self._cast and self._is_before and self.fraction != type.fraction:
             self.fraction = max(self.fraction, type.fraction)
             widest += abs(self._cast.type.fraction - type.fraction)
-        limits.require(f"the width of its {table.removesuffix('_cast')}, {type},", widest, limits.OPERAND_BITS, "narrow that")
+        limits.require(
+            f"the width of its {table.removesuffix('_cast')}, {type},",
+            widest,
+            limits.OPERAND_BITS,
+            "narrow that",
+        )
 
     def stages(self, zero_point: Parameter | None, name: str) -> Stages:
         cast = cast_stages(self._cast, self._table) if self._cast else ()
@@ -147,7 +164,9 @@ class MacLayer(Layer[Schema]):
             if isinstance(zero_points, tuple):
                 require_zero_point(Range(min(zero_points), max(zero_points)), weights.type)
             if zero_points != (0,):
-                zero = loaded.constants(("weights", "zero_point"), zero_points, filters, weights.type)
+                zero = loaded.constants(
+                    ("weights", "zero_point"), zero_points, filters, weights.type
+                )
                 require_zero_point(Range.of(zero.values), weights.type)
                 if isinstance(zero_points, tuple) and not any(zero_points):
                     del loaded.tensors["weight_zero_point"]
@@ -155,7 +174,9 @@ class MacLayer(Layer[Schema]):
     @cached_property
     def ports(self) -> tuple[Port, Port]:
         f, weights = self.fields, self.loaded.tensors["weights"]
-        return Port("input_cast", f.input_cast, self.source.type), Port("weight_cast", f.weight_cast, weights.type)
+        return Port("input_cast", f.input_cast, self.source.type), Port(
+            "weight_cast", f.weight_cast, weights.type
+        )
 
     @cached_property
     def product(self) -> Cast | None:
@@ -164,7 +185,9 @@ class MacLayer(Layer[Schema]):
     @cached_property
     def _after_product(self) -> Series:
         product = self.fields.product
-        fraction = self.product.type.fraction if self.product else sum(p.fraction for p in self.ports)
+        fraction = (
+            self.product.type.fraction if self.product else sum(p.fraction for p in self.ports)
+        )
         listed = product.stages if product else None
         return Series.resolve(("product",), listed, self.loaded, self.weight_shape[0], fraction)
 
@@ -228,7 +251,9 @@ class MacLayer(Layer[Schema]):
             weight = Read("weights", index, weights.item(index))
             product = yield from weight_port.steps(weight.value, weight_zero)
             product *= (yield from input_port.steps(x.value, self.source.zero_point)) if x else 0
-            yield Step("multiply", product, fraction, (x, weight) if x else (weight,), (channel, i, j))
+            yield Step(
+                "multiply", product, fraction, (x, weight) if x else (weight,), (channel, i, j)
+            )
             if self.product:
                 product = yield from exact.cast(product, fraction, self.product)
             return (yield from self._after_product.steps(tensors, product, depth))

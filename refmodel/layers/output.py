@@ -187,7 +187,9 @@ class OutputStage:
                 require_stored("clamp", Range(*self.fields.clamp), cast.type)
             if self.zero_point and self._name("zero_point") not in self.loaded.tensors:
                 stored = np.array([self.zero_point], cast.type.dtype)
-                self.loaded.tensors[self._name("zero_point")] = Tensor(stored, cast.type, ("depth",))
+                self.loaded.tensors[self._name("zero_point")] = Tensor(
+                    stored, cast.type, ("depth",)
+                )
         if cast.type.is_bipolar and self.included is None:
             zero = Parameter(np.zeros((1, 1), object))
             return *stages, Thresholds(zero, 0, table=self.table, role="sign")
@@ -197,6 +199,8 @@ class OutputStage:
     def _unlimited(self) -> Stages:
         fields, table, slope = self.fields, self.table, self.slope
         stages: list[Stage] = [self._scale(self._factor, table)]
+        if self.included is not None and self.point == self.fraction and not self.divisor:
+            stages = []  # a count of thresholds is in output steps already
         if self._slope_factor and slope and slope.at == "scale":
             negative = self._scale(self._slope_factor, self._slope_table)
             stages = [BySign((negative,), (stages[0],), table=table, role="slope")]
@@ -265,7 +269,9 @@ class OutputStage:
         """The literal model, for a value that counts steps of 2**-fraction."""
         point, slope = self.point, self.slope
         is_sloped = slope is not None and slope.at == "scale" and value < 0
-        factor_key, factor = (self.slope_key, slope) if slope and is_sloped else (self.key, self.fields)
+        factor_key, factor = (
+            (self.slope_key, slope) if slope and is_sloped else (self.key, self.fields)
+        )
         multiplier, shift = literal_factor(tensors, factor_key, factor, channel)
         value = yield from self._literal_scale(value, multiplier, shift)
         for amount in self._added:
@@ -328,6 +334,8 @@ class OutputStage:
         for multiplier, shift in factors:
             part = exact.scaled(value * multiplier, -shift)
             yield Step(f"slope {multiplier}/2^{shift}", part, self.point)
-            total += yield from exact.rounding(part, self.point, slope.rounding or Rounding.FLOOR, shift)
+            total += yield from exact.rounding(
+                part, self.point, slope.rounding or Rounding.FLOOR, shift
+            )
         yield Step("leaky relu", total, self.point)
         return total

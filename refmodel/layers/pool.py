@@ -121,7 +121,11 @@ class Pool(Layer[PoolFields]):
         return (yield from self.finish.steps(self.tensors, total, depth))
 
     def _float_steps(
-        self, depth: int, cells: dict[tuple[int, int], Read], scale: Fraction, output_scale: Fraction
+        self,
+        depth: int,
+        cells: dict[tuple[int, int], Read],
+        scale: Fraction,
+        output_scale: Fraction,
     ) -> exact.Steps:
         total = Fraction(0)
         for (i, j), x in cells.items():
@@ -148,7 +152,10 @@ class Pool(Layer[PoolFields]):
     @cached_property
     def _combine(self) -> OverTaps:
         f, source, channels = self.fields, self.source, self.source.shape[0]
-        loops, adders = (self.nest.only(TAP_AXES), self.nest.only(OUTPUT_AXES), channels), self.adders
+        loops, adders = (
+            (self.nest.only(TAP_AXES), self.nest.only(OUTPUT_AXES), channels),
+            self.adders,
+        )
         if f.mode != "avg" and (f.sum_of == "stored" or f.float_scales):
             raise InputError(f'sum_of and float_scales are for mode "avg", not "{f.mode}"')
         if f.mode == "max":

@@ -72,7 +72,9 @@ class Fields(BaseModel):
         except InputError:
             return table  # the type's own check names the fault
         modes = {"rounding": named.rounding, "overflow": named.overflow}
-        return {key: mode for key, mode in modes.items() if mode and key in cls.model_fields} | table
+        return {
+            key: mode for key, mode in modes.items() if mode and key in cls.model_fields
+        } | table
 
     @classmethod
     def schema_at(cls, key: str) -> "type[Fields] | None":
@@ -175,7 +177,9 @@ def _rule(value: object) -> RoundingRule:
     if not isinstance(value, dict):
         raise InputError(f'{reprlib.repr(value)} is not a mode; write "floor" or {{ add = 128 }}')
     fields = _AddFields.read(value)
-    return AddThenShift(fields.add, fields.add if fields.add_negative is None else fields.add_negative)
+    return AddThenShift(
+        fields.add, fields.add if fields.add_negative is None else fields.add_negative
+    )
 
 
 RuleName = Annotated[

@@ -140,7 +140,7 @@ class TensorFields(FileFields):
         if is_raw:
             return items
         if type.is_bipolar:
-            return _signs(items)
+            return signs(items)
         mode = self.rounding or Rounding.HALF_UP
         steps = (exact.scaled(Fraction(item), type.fraction) for item in items.flat)
         rounded = np.array([exact.round_to_integer(n, mode) for n in steps], object)
@@ -158,14 +158,15 @@ class TensorFields(FileFields):
         if found.dtype.kind != "f":
             return found
         if type.is_bipolar:
-            return _signs(found)
-        if self.rounding is None:
+            return signs(found)
+        has_vendor_modes = (self.rounding, self.overflow) == (Rounding.FLOOR, Overflow.WRAP)
+        if self.rounding is None or has_vendor_modes:
             require_steps_for(found, type)
         rounded = quantise(found, type.fraction, self.rounding or Rounding.HALF_UP)
         return self._limited(rounded, type)
 
 
-def _signs(reals: Array) -> Array:
+def signs(reals: Array) -> Array:
     """The bits of a bipolar tensor."""
     if (reals >= 0).all() and not reals.all():
         raise InputError(

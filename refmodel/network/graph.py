@@ -164,6 +164,12 @@ class Network:
         tables += filter(None, (_zero_point_table(self.document[name]) for name in self.inputs))
         return [path for table in tables for path in table.paths(self.origin.folder)]
 
+    @property
+    def outputs(self) -> list[str]:
+        """The layers that no layer reads."""
+        read = {source for layer in self.layers for source in layer.inputs}
+        return [layer.name for layer in self.layers if layer.name not in read]
+
     @cached_property
     def varying(self) -> dict[str, Tensor]:
         """The tensors that differ from case to case, by names such as `conv1.weights`."""

@@ -14,7 +14,19 @@ from refmodel.layers.tensors import SOURCES, TensorFields
 from refmodel.network.graph import Document, InputFields, Network, layer_kind
 
 _CASTS = ("product", "input_cast", "weight_cast")
-_NEVER_MADE_BY_STAR = (*_CASTS, "weights", "bias", "table", "thresholds", "levels", "spill", "stages", "terms", "slope", "interpolate")
+_NEVER_MADE_BY_STAR = (
+    *_CASTS,
+    "weights",
+    "bias",
+    "table",
+    "thresholds",
+    "levels",
+    "spill",
+    "stages",
+    "terms",
+    "slope",
+    "interpolate",
+)
 
 
 def applied(document: Document, settings: Iterable[str]) -> Document:

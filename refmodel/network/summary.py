@@ -56,7 +56,8 @@ def _layer(layer: Layer[Any]) -> dict[str, Any]:
         "rounding": str(scale.rounding) if scale else None,
         "overflow": str(limit.overflow) if limit else None,
         "scaling": str(scale.scaling) if scale and "multiplier" in tensors else None,
-        "multiplier": scale and (tensors["multiplier"].values.tolist() if "shift" in tensors else [1]),
+        "multiplier": scale
+        and (tensors["multiplier"].values.tolist() if "shift" in tensors else [1]),
         "shift": scale and (tensors["shift"].values.tolist() if "shift" in tensors else [0]),
         "clamp": clamp and [clamp.low, clamp.high],
         "per_case": list(layer.per_case),
@@ -85,7 +86,10 @@ def _geometry(layer: Layer[Any], written: dict[str, Any]) -> str:
             words.append(f"pad {','.join(map(str, window.padding))}")
     usual = type(layer.fields).model_fields
     for key, value in written.items():
-        if key in (*_SHOWN_ELSEWHERE, *_SHOWN_BARE) or getattr(layer.fields, key) == usual[key].default:
+        if (
+            key in (*_SHOWN_ELSEWHERE, *_SHOWN_BARE)
+            or getattr(layer.fields, key) == usual[key].default
+        ):
             continue
         items = value if isinstance(value, list) else [value]
         is_simple = all(type(item) in (int, str) for item in items)
@@ -152,7 +156,14 @@ def layer_rows(summary: dict[str, Any]) -> list[tuple[object, ...]]:
 
 
 def accumulator_rows(summary: dict[str, Any]) -> list[tuple[object, ...]]:
-    header = ("layer", "modelled as", "safe bits", "for any weights", "without the bias", "can loop order matter?")
+    header = (
+        "layer",
+        "modelled as",
+        "safe bits",
+        "for any weights",
+        "without the bias",
+        "can loop order matter?",
+    )
     return [header, *(_sum_row(layer) for layer in summary["layers"] if layer["accumulator"])]
 
 

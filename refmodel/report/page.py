@@ -1,5 +1,6 @@
 """Gathering finished results for the page's template."""
 
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -87,6 +88,8 @@ def write_report(
 def _pictured(vectors: VectorSet, name: str, case: int) -> dict[str, Any]:
     network = vectors.network
     weights = None if name in network.inputs else network[name].tensors.get("weights")
+    if weights and f"{name}.weights" in network.varying:
+        weights = replace(weights, values=vectors.case(f"{name}.weights", case))
     return {
         "name": name,
         "spec": str(network.specs[name]),

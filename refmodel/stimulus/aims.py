@@ -36,7 +36,9 @@ class Aims:
         self._low, self._high = self.crossings.low, self.crossings.high
         combine = node.combine
         only_moves = isinstance(combine, Map) and len(combine.operands) == 1 and not node.stages
-        self._can_steer = not only_moves and not (isinstance(combine, Largest) and combine.gives != "value")
+        self._can_steer = not only_moves and not (
+            isinstance(combine, Largest) and combine.gives != "value"
+        )
 
     def bounds(self, most: int) -> list[Array]:
         """Each filter at its largest and its smallest sum, the most extreme filters first."""
@@ -87,7 +89,9 @@ class Aims:
             draws = seeded.integers(next(self._keys), Range(0, 15), (len(starts), len(weights)))
             for patch, draw in zip(starts, draws, strict=True):
                 values = ties * np.array([1, -1, 3, -3, *[0] * 12])[draw] + zero
-                fits = (draw < 4) & (values >= patches.low[places]) & (values <= patches.high[places])
+                fits = (
+                    (draw < 4) & (values >= patches.low[places]) & (values <= patches.high[places])
+                )
                 patch[places] = np.where(fits, values, patch[places])
                 found.append(patch)
         return found
@@ -119,7 +123,9 @@ class Aims:
                 seen = crossings.levels(nearest, middle)[0]
                 levels = [seen * 0 + level for level in (2, 1, 0, -1)] + [seen, seen + 1]
                 ties = crossings.at(nearest, np.array(levels))
-                whole = crossings.at(crossings.chain(n + 1, Rounding.FLOOR), np.array([[1], [-1]], object))
+                whole = crossings.at(
+                    crossings.chain(n + 1, Rounding.FLOOR), np.array([[1], [-1]], object)
+                )
                 first += list(ties.above[:4])
                 later += [*ties.above[4:], ties.below[0], ties.below[3]]
                 later += [*whole.above, whole.above[0] + 1, whole.below[1]]
@@ -133,11 +139,14 @@ class Aims:
     def ties(self, turn: int, crossings: Crossings | None = None) -> Array:
         """For each channel, a sum that is a tie in the last rounding. Signs and parities take turns."""
         crossings = crossings or self.crossings
-        stop = max(n for n, stage in enumerate(crossings.stages) if isinstance(stage, Scale | BySign)) + 1
+        stop = (
+            max(n for n, stage in enumerate(crossings.stages) if isinstance(stage, Scale | BySign))
+            + 1
+        )
         nearest = crossings.chain(stop, Rounding.HALF_UP)
         levels = np.array([1, 0, 2, -1], object)[(np.arange(len(self._low)) + turn) % 4]
         preferred, other = crossings.at(nearest, np.array([levels, 1 - levels % 2])).above
-        return np.where(preferred > crossings.high, other, preferred)
+        return np.asarray(np.where(preferred > crossings.high, other, preferred))
 
     def ties_and_limits(self) -> list[Array]:
         aims = [aim for n, row in enumerate(self.corner_sums()) for aim in self._choose(row, n)]
@@ -210,7 +219,7 @@ class Aims:
             if not usable:
                 return
             for turn in dict.fromkeys((int(room[channel].argmax()), usable[0], usable[-1])):
-                is_later = patches.by_value(channel, filters.step_of + first > turn).weights > 0
+                is_later = patches.by_value(channel, filters.sum.step_of + first > turn).weights > 0
                 start = patches.textures("random", 1)[0]
                 patch = patches.extreme(channel, is_later != rising, start)
                 slack = int(sight[channel, turn]) - 1

@@ -4,7 +4,7 @@ import numpy as np
 
 from refmodel.errors import InputError
 from refmodel.fixed import Array, Rounding
-from refmodel.layers.tensors import narrowed, quantise
+from refmodel.layers.tensors import narrowed, quantise, signs
 from refmodel.network.graph import InputFields
 from refmodel.stimulus import images
 from refmodel.stimulus.axes import Shape
@@ -44,6 +44,8 @@ def stored(x: Array, fields: InputFields, are_pixels: bool) -> Array:
 
 
 def _from_reals(x: Array, fields: InputFields) -> Array:
+    if fields.type.is_bipolar:
+        return signs(x)
     if fields.scale is not None:  # as ONNX's QuantizeLinear does
         steps = x.astype(np.float32) / np.float32(fields.scale)
         x = quantise(steps, 0, fields.rounding or Rounding.HALF_EVEN)

@@ -6,7 +6,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from refmodel.datapath import Bounds, Chain, ForceBit, Interpolate, Limit, Scale, Stages, Table, carrier
+from refmodel.datapath import (
+    Bounds,
+    Chain,
+    ForceBit,
+    Interpolate,
+    Limit,
+    Scale,
+    Stages,
+    Table,
+    carrier,
+)
 from refmodel.fixed import Array, Rounding
 
 
@@ -33,7 +43,11 @@ class Crossings:
         stages = list(self.stages[:stop])
         if rounding and isinstance(stages[-1], Scale):
             stages[-1] = replace(stages[-1], rounding=rounding)
-        wraps = [s for s in stages if isinstance(s, ForceBit) or (isinstance(s, Limit) and not s.cast.saturates)]
+        wraps = [
+            s
+            for s in stages
+            if isinstance(s, ForceBit) or (isinstance(s, Limit) and not s.cast.saturates)
+        ]
         return Chain(tuple(stage for stage in stages if stage not in wraps), self._sums)
 
     @cached_property
@@ -65,4 +79,6 @@ class Crossings:
         inner = self.at(self.whole, np.array([ends.min(axis=0) + 1, ends.max(axis=0)]))
         sums = np.array([*inner.above, *inner.below])
         is_flat = ends[0] == ends[1]
-        return np.where(is_flat, self.low, sums.min(axis=0)), np.where(is_flat, self.low, sums.max(axis=0))
+        return np.where(is_flat, self.low, sums.min(axis=0)), np.where(
+            is_flat, self.low, sums.max(axis=0)
+        )

@@ -92,7 +92,9 @@ def _with_fixed_parameters(subject: Subject, sites: Sites, seed: int, most: int)
     return _in_cases({}, _ranked(hunt.needed, corners, lively, bounds), sites)
 
 
-def _with_varying_parameters(subject: Subject, sites: Sites, seed: int, most: int) -> Iterator[Plan]:
+def _with_varying_parameters(
+    subject: Subject, sites: Sites, seed: int, most: int
+) -> Iterator[Plan]:
     planner = _Planner(subject, sites, seed)
     corners = [plan for choice in planner.choices.corners() for plan in planner.corner(choice)]
     further = takewhile(lambda _: planner.has_open_faults, planner.choices.further())
@@ -115,10 +117,14 @@ class _Planner:
 
     def _hunt(self, values: Values, faulty: dict[Fault, Node]) -> Hunt:
         fixed, key = specialiser(values), next(self._keys)
-        patches = Patches(replace(self._subject, model=fixed(self._subject.model)), self._sites, key)
+        patches = Patches(
+            replace(self._subject, model=fixed(self._subject.model)), self._sites, key
+        )
         return Hunt(patches, key, {fault: fixed(node) for fault, node in faulty.items()})
 
-    def _plans(self, values: Values, hunt: Hunt, wanted: list[Array], spare: list[Array]) -> list[Plan]:
+    def _plans(
+        self, values: Values, hunt: Hunt, wanted: list[Array], spare: list[Array]
+    ) -> list[Plan]:
         """The cases that hold the needed and the wanted patches, with others at the sites left."""
         self._faulty = {fault: self._faulty[fault] for fault in hunt.open}
         patches = _ranked(hunt.needed, wanted)
@@ -136,7 +142,9 @@ class _Planner:
         plans = self._plans(choice.values, hunt, wanted, [*spare, *bounds])
         if self._is_first:
             prover, self._is_first = Prover(self._subject.model), False
-            self._faulty = {f: node for f, node in self._faulty.items() if not prover.verdict(f, node).reason}
+            self._faulty = {
+                f: node for f, node in self._faulty.items() if not prover.verdict(f, node).reason
+            }
         return plans
 
     def hunted(self, values: Values) -> list[Plan]:
@@ -154,6 +162,7 @@ class _Planner:
             return values, hunt.aims.at(list(enumerate(ties.tolist()))[: len(self._sites)])
         patch = hunt.patches.textures("small", 1)[0]
         anywhere = Crossings(hunt.aims.crossings.stages, sum.bounds, sum.depth)
-        errors = Bounds(*[hunt.aims.ties(turn, anywhere) - hunt.patches.sums([patch])[0]] * 2, sum.bounds.fraction)
-        bias = (values["bias"].astype(object) + errors.at(sum.bias.point).low).clip(*sum.bias.varies)
+        short = hunt.aims.ties(turn, anywhere) - hunt.patches.sums([patch])[0]
+        more = Bounds(short, short, sum.bounds.fraction).at(sum.bias.point).low
+        bias = (values["bias"].astype(object) + more).clip(*sum.bias.varies)
         return values | {"bias": bias.astype(values["bias"].dtype)}, [patch]

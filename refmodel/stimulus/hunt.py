@@ -57,7 +57,10 @@ class Hunt:
         for fault in list(self.open):
             if not failures:
                 return
-            if fault not in self.open or (verdict := prover.verdict(fault, self._faulty[fault])).reason:
+            if (
+                fault not in self.open
+                or (verdict := prover.verdict(fault, self._faulty[fault])).reason
+            ):
                 continue
             if not is_pool_tried:
                 is_pool_tried = True
@@ -107,5 +110,7 @@ class Hunt:
         golden = outcomes([self._model], combined)
         step = max(_VALUES_AT_ONCE // max(cells[0].values.size, golden.size), 1)
         chunks = (faults[start : start + step] for start in range(0, len(faults), step))
-        differences = (outcomes([self._faulty[f] for f in chunk], combined) != golden for chunk in chunks)
+        differences = (
+            outcomes([self._faulty[f] for f in chunk], combined) != golden for chunk in chunks
+        )
         return np.hstack([differs.any(axis=1) for differs in differences])

@@ -50,7 +50,9 @@ class Choices:
         self._layer, self._node = subject.layer, subject.model
         self._tensors = {name: self._layer.tensors[name] for name in self._layer.per_case}
         self._keys = (f"{self._layer.name}/parameters/{seed}/{n}" for n in count())
-        tables = {key[-1]: table for key, table in tensor_tables(self._layer.fields) if len(key) < 3}
+        tables = {
+            key[-1]: table for key, table in tensor_tables(self._layer.fields) if len(key) < 3
+        }
         self._has_source = {name for name, table in tables.items() if table.has_source}
         shift = tables.get("shift")
         self._is_left = isinstance(shift, ShiftFields) and shift.left
@@ -102,14 +104,18 @@ class Choices:
     def _drawn(self, style: Style) -> Values:
         values = {name: tensor.values for name, tensor in self._tensors.items()}
         if "weights" in values:
-            values["weights"] = self._tensor("weights", self._end(style.weights), self._usual("weights"))
+            values["weights"] = self._tensor(
+                "weights", self._end(style.weights), self._usual("weights")
+            )
         if "bias" in values:
             values["bias"] = self._bias(style.bias, values)
         if "multiplier" in values:
             values["multiplier"] = self._multiplier(style.multiplier)
         if values.keys() & {"multiplier", "shift"}:
             values |= self._fitted(style, values)
-        return {name: values[name].astype(tensor.type.dtype) for name, tensor in self._tensors.items()}
+        return {
+            name: values[name].astype(tensor.type.dtype) for name, tensor in self._tensors.items()
+        }
 
     def _end(self, style: str) -> str:
         """For `reach high` and `reach low`, the end of the weights that takes a sum furthest."""
@@ -146,7 +152,9 @@ class Choices:
             shape, key = tensor.values.shape, next(self._keys)
             places = seeded.integers(key, Range(-3, 1), shape) + products.bit_length()
             signs = 2 * seeded.integers(f"{key}/sign", Range(0, 1), shape) - 1
-            return np.asarray((signs.astype(object) << places.clip(0).astype(object)).clip(low, high))
+            return np.asarray(
+                (signs.astype(object) << places.clip(0).astype(object)).clip(low, high)
+            )
         usual = self._usual("bias")
         if "bias" not in self._has_source:
             size = products // (2 * isqrt(prod(sum.taps.shape))) + 1
@@ -158,7 +166,9 @@ class Choices:
         key, largest = next(self._keys), high if high >= -low else low
         if style in ("high", "power"):
             power = 1 << max(high.bit_length() - 1, 0)
-            return np.full(shape, power if style == "power" and low <= power <= high else high, object)
+            return np.full(
+                shape, power if style == "power" and low <= power <= high else high, object
+            )
         if style == "ends":
             return np.resize(np.array([low, high], object), shape)
         values = seeded.integers(key, Range(low, high), shape).astype(object)
@@ -188,7 +198,12 @@ class Choices:
         if style.shift != "bound" and isinstance(node.combine, Reduce):
             sizes = _usual_sizes(node.combine, sizes)
         limits = last_limits(node.stages)
-        room = max((limits[1] if limits else node.output.type.range).moved(-node.output.zero_point).magnitude, 1)
+        room = max(
+            (limits[1] if limits else node.output.type.range)
+            .moved(-node.output.zero_point)
+            .magnitude,
+            1,
+        )
         times, over = (each.max(axis=(1, 2)) for each in scale.factor(given.fraction))
         name = "shift" if "shift" in values else "multiplier"
         if name == "multiplier" and style.multiplier != "upper":
@@ -201,7 +216,9 @@ class Choices:
         stored = values[name].astype(object)
         if name == "multiplier":
             return {name: (stored * wanted // excess).clip(*self._legal(name))}
-        more = np.array([_log2_ceiling(a, b) for a, b in zip(*np.broadcast_arrays(excess, wanted), strict=True)])
+        more = np.array(
+            [_log2_ceiling(a, b) for a, b in zip(*np.broadcast_arrays(excess, wanted), strict=True)]
+        )
         return {name: (stored + (-more if self._is_left else more)).clip(*self._legal(name))}
 
 

@@ -63,7 +63,9 @@ class Patches:
         parts = zip(self.model.gathers, self.model.combine.operands, self.sites.slots, strict=True)
         for gather, operand, slots in parts:
             values = stacked[slots].astype(operand.type.dtype)
-            found.append(gather.padded(values[..., None, None], (slots == PADDING)[..., None, None, None]))
+            found.append(
+                gather.padded(values[..., None, None], (slots == PADDING)[..., None, None, None])
+            )
         return found
 
     def from_window(self, window: list[Array]) -> Array:
@@ -142,7 +144,9 @@ class Patches:
         patch, (places, weights) = start.copy(), self.slopes(channel)
         types = [source.type.range for source in self.sources]
         ends: list[Range] = [types[n] for n in self.sites.owners[places].tolist()]
-        values = steer((weights * free).tolist(), patch[places].tolist(), ends, round(change * self.unit))
+        values = steer(
+            (weights * free).tolist(), patch[places].tolist(), ends, round(change * self.unit)
+        )
         patch[places] = np.array(values, patch.dtype)
         return patch
 

@@ -1,6 +1,6 @@
 """A source of inputs, with the tensors that differ from case to case added to it."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
 
@@ -8,6 +8,7 @@ import numpy as np
 
 from refmodel.faults.subject import Subject, subjects_of
 from refmodel.network import Maps, Network
+from refmodel.stimulus.generated import Generated
 from refmodel.stimulus.parameters import Choices
 from refmodel.stimulus.source import Batch, Source
 
@@ -19,8 +20,8 @@ class WithParameters:
     inputs: Source
     network: Network
     seed: int
-    chosen: Callable[[int], Maps]
-    """What a directed case has chosen; nothing for any other."""
+    generated: Generated | None
+    """The source of the inputs, if it has directed cases."""
 
     @property
     def description(self) -> str:
@@ -42,10 +43,12 @@ class WithParameters:
 
     def _batch(self, batch: Batch) -> Maps:
         cases = [self._case(case) for case in batch.cases]
-        return batch.make() | {name: np.stack([case[name] for case in cases]) for name in self.network.varying}
+        return batch.make() | {
+            name: np.stack([case[name] for case in cases]) for name in self.network.varying
+        }
 
     def _case(self, case: int) -> Maps:
-        found = dict(self.chosen(case))
+        found = dict(self.generated.chosen(case) if self.generated else {})
         for subject in self._subjects:
             names = {name: subject.wiring[name] for name in subject.layer.per_case}
             if not found.keys() >= set(names.values()):

@@ -27,10 +27,14 @@ class Sites:
         node = subject.model
         self._gathers, self.maps = node.gathers, list(dict.fromkeys(subject.sources))
         self._numbers = [self.maps.index(source) for source in subject.sources]
-        sizes = {n: prod(gather.shape) for n, gather in zip(self._numbers, node.gathers, strict=True)}
+        sizes = {
+            n: prod(gather.shape) for n, gather in zip(self._numbers, node.gathers, strict=True)
+        }
         self._starts = np.cumsum([0, *(sizes[n] for n in range(len(self.maps)))])
         first = node.gathers[0]
-        rows, columns = (_apart(*each) for each in zip(first.reads, first.map_shape[1:], strict=True))
+        rows, columns = (
+            _apart(*each) for each in zip(first.reads, first.map_shape[1:], strict=True)
+        )
         self._positions = list(islice(product(rows, columns), _MOST_SITES))
         self.first = Positions.single(*self._positions[0])
 
@@ -64,10 +68,14 @@ class Sites:
         is_taken, usual = np.zeros(self._starts[-1], bool), None
         for position in self._positions[:_MOST_TRIED]:
             elements, pattern = self._read_at(position)
-            own = [Positions.single(*position).pick(each.array[None]).tolist() for each in constants]
+            own = [
+                Positions.single(*position).pick(each.array[None]).tolist() for each in constants
+            ]
             usual = own if usual is None else usual
             owners = np.searchsorted(self._starts, elements, side="right") - 1
-            is_alike = np.array_equal(pattern, self._pattern) and np.array_equal(owners, self.owners)
+            is_alike = np.array_equal(pattern, self._pattern) and np.array_equal(
+                owners, self.owners
+            )
             if is_alike and own == usual and not is_taken[elements].any():
                 is_taken[elements] = True
                 yield position

@@ -40,9 +40,8 @@ class Bench:
     @cached_property
     def outputs(self) -> dict[str, HexFile]:
         """By layer: the last one, and then each other that no layer reads."""
-        *earlier, last = self.network.layers
-        read = {source for layer in self.network.layers for source in layer.inputs}
-        names = [last.name, *(layer.name for layer in earlier if layer.name not in read)]
+        *earlier, last = self.network.outputs
+        names = [last, *earlier]
         return {name: HexFile.of(self.vectors, tensor_name(self.network, name)) for name in names}
 
     @cached_property

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
+import numpy as np
+
 from refmodel.fixed import SIGNIFICANT_BITS
 from refmodel.layers.base import Layer
 from refmodel.layers.flatten import Flatten
@@ -18,6 +20,23 @@ from refmodel.testbench.files import digits
 from refmodel.testbench.literals import fits_integer
 from refmodel.testbench.parameters import Parameters, Roms
 
+_KNOWN_KEYS = (
+    *("name", "op", "inputs", "per_case", "filters", "units", "mode", "function", "order"),
+    *("kernel", "stride", "dilation", "padding", "pad_mode", "pad_value", "groups", "flip_kernel"),
+    *("ceil_mode", "count_padding", "sum_of", "float_scales", "weights", "bias", "table", "index"),
+    *("product", "loop_order", "unroll", "accumulator", "output", "activation"),
+)
+_UNKNOWN_INNER_KEYS = (
+    ("bias", "shift"),
+    ("product", "stages"),
+    ("output", "offset"),
+    ("output", "first_rounding"),
+)
+_PLAIN_FORMS = {
+    "rounding": "a named mode",
+    "multiplier": "listed numbers from 0 up",
+    "shift": "listed numbers",
+}
 _MOST_TERMS = 12  # as in example_orders.sv
 _MOST_BITS = 512  # Verilator multiplies no wider signed numbers
 
@@ -79,6 +98,22 @@ class Example:
         return names | ({"scan"} if names - {"lookup"} else set())
 
 
+def _require_known_keys(layer: Layer[Any]) -> None:
+    """The modules take only what is listed, so a key that is new to the network file is named."""
+    types = [layer.source.type, layer.output.type, *(each.type for each in layer.tensors.values())]
+    if any(type.is_bipolar for type in types):
+        raise _UnsupportedError("bipolar type")
+    for key, value in layer.fields.written().items():
+        if key not in _KNOWN_KEYS or value == "leaky":
+            raise _UnsupportedError("leaky ReLU" if value == "leaky" else key)
+        for inner, item in value.items() if isinstance(value, dict) else ():
+            is_negative = inner == "multiplier" and not isinstance(item, dict) and np.min(item) < 0
+            if (key, inner) in _UNKNOWN_INNER_KEYS:
+                raise _UnsupportedError(f"{key}.{inner}")
+            if isinstance(item, dict) or is_negative:
+                raise _UnsupportedError(f"{key}.{inner} but {_PLAIN_FORMS.get(inner, 'a number')}")
+
+
 def _require_roms(roms: Roms) -> None:
     for key, file in roms.items():
         if file.cases > 1:
@@ -117,6 +152,8 @@ def _pack(title: str, prefix: str, storage: Storage, fill: int) -> Link:
 
 def _layer_link(layer: Layer[Any], prefix: str, roms: Roms) -> Link:
     source, bits = layer.source, layer.output.type.bits
+    if isinstance(layer, Flatten | Lookup | MacLayer | Pool | Requantize):
+        _require_known_keys(layer)
     if isinstance(layer, Flatten):
         return _pack(layer.name, prefix, Storage(source.type, layer.order), source.zero_point)
     if isinstance(layer, Lookup):
@@ -127,8 +164,8 @@ def _layer_link(layer: Layer[Any], prefix: str, roms: Roms) -> Link:
         raise _UnsupportedError(f'op "{layer.fields.op}"')
     if isinstance(layer, Pool) and layer.fields.float_scales:
         raise _UnsupportedError("float_scales")
-    if layer.stage.op.scaling in SIGNIFICANT_BITS:
-        raise _UnsupportedError(f'scaling "{layer.stage.op.scaling}"')
+    if layer.finish.last.fields.scaling in SIGNIFICANT_BITS:
+        raise _UnsupportedError(f'scaling "{layer.finish.last.fields.scaling}"')
 
     if isinstance(layer, MacLayer):
         module, settings = "conv", parameters.conv(layer, roms)
@@ -137,9 +174,9 @@ def _layer_link(layer: Layer[Any], prefix: str, roms: Roms) -> Link:
     else:
         module, settings = "pool", parameters.pass_through(layer)
     total = parameters.accumulator(layer).type
-    wide = max(widths.of_sum(layer, total), widths.of_output(layer.stage, total))
+    wide = max(widths.of_sum(layer, total), widths.of_output(layer.finish.last, total))
     width: Parameters = {"WIDE": wide}
-    output = parameters.output(layer.stage, total.fraction, roms)
+    output = parameters.output(layer.finish.last, total.fraction, roms)
     return Link(layer.name, prefix, module, bits, settings | width, output | width)
 
 

@@ -1,20 +1,21 @@
 """The parameters of each example module, from the layer that it is to compute."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from math import prod
 from typing import Any
 
+from refmodel.datapath import Edge
 from refmodel.fixed import Cast, MapSpec, NumberType, Overflow, Rounding, Scaling
 from refmodel.layers.base import Layer
 from refmodel.layers.conv import Conv
 from refmodel.layers.lookup import Lookup
-from refmodel.layers.loops import Loops
+from refmodel.layers.loops import Adders
 from refmodel.layers.mac import MacLayer
 from refmodel.layers.output import OutputStage
 from refmodel.layers.pool import Pool
 from refmodel.memory import Storage
 from refmodel.order import TAP_AXES, Order
-from refmodel.ranges import MacBounds
 from refmodel.shapes import Window
 from refmodel.testbench.files import HexFile
 
@@ -24,18 +25,19 @@ Roms = Mapping[str, HexFile]
 
 
 def conv(layer: MacLayer[Any], roms: Roms) -> Parameters:
-    op = layer.mac
+    op, (gather,) = layer.sum, layer.datapath[0].gathers
     assert op is not None
+    channels, rows, columns = gather.map_shape
     weights, bias = roms["weights"], roms.get("bias") if op.bias else None
-    found = _source(op.source) | _window(op.window)
+    found = _source(replace(layer.source, shape=(channels, rows, columns))) | _window(layer.window)
     found |= {
-        "OUT_CHANNELS": op.shape[0],
+        "OUT_CHANNELS": op.depth,
         "GROUPS": op.groups,
-        "DILATION_H": op.window.dilation[0],
-        "DILATION_W": op.window.dilation[1],
+        "DILATION_H": layer.window.dilation[0],
+        "DILATION_W": layer.window.dilation[1],
         "FLIP_KERNEL": isinstance(layer, Conv) and layer.fields.flip_kernel,
-        "PAD_EDGE": op.pad is None,
-        "PAD_VALUE": op.pad or 0,
+        "PAD_EDGE": gather.edge is Edge.NEAREST,
+        "PAD_VALUE": 0 if gather.edge is Edge.NEAREST else gather.fill or 0,
         "WEIGHT_FILE": weights.name,
         "WEIGHT_WORDS": weights.words,
         "WEIGHT_LAYOUT": weights.storage.order,
@@ -48,12 +50,14 @@ def conv(layer: MacLayer[Any], roms: Roms) -> Parameters:
         found["BIAS_LAST"] = layer.bias_at == "end"
     if op.product:
         found |= _cast("PRODUCT", op.product)
-    return found | _taps(layer.loops) | _cast("ACC", accumulator(layer))
+    return found | _taps(layer.adders) | _cast("ACC", accumulator(layer))
 
 
 def pool(layer: Pool) -> Parameters:
-    op, mode = layer.mac, layer.fields.mode
-    found = _source(op.source if op else layer.source) | _window(layer.window) | _taps(layer.loops)
+    mode, source = layer.fields.mode, layer.source
+    if layer.fields.sum_of == "stored":
+        source = replace(source, zero_point=0)
+    found = _source(source) | _window(layer.window) | _taps(layer.adders)
     found |= {
         "TAKE_MAX": mode == "max",
         "AVERAGE": mode == "avg",
@@ -72,22 +76,23 @@ def pass_through(layer: Layer[Any]) -> Parameters:
 
 def output(stage: OutputStage, fraction: int, roms: Roms) -> Parameters:
     """For a sum with `fraction` fraction bits."""
-    op = stage.op
-    found = _cast("OUT", op.cast)
+    fields = stage.fields
+    assert stage.cast
+    found = _cast("OUT", stage.cast)
     found |= {
         "ACC_FRACTION": fraction,
-        "AVERAGE": op.divisor is not None,
-        "ROUND_TWICE": op.scaling is Scaling.TWICE,
-        "OUT_ZERO_POINT": op.zero_point,
-        "INCLUDED_ZERO_POINT": stage.included,
-        "RELU": op.relu,
+        "AVERAGE": stage.divisor is not None,
+        "ROUND_TWICE": fields.scaling is Scaling.TWICE,
+        "OUT_ZERO_POINT": stage.zero_point,
+        "INCLUDED_ZERO_POINT": stage.included or 0,
+        "RELU": stage.activation == "relu",
     }
     for key in ("multiplier", "shift") if stage.fields.scales else ():
         found |= _rom(key.upper(), roms[key]) | {f"{key.upper()}_BITS": roms[key].storage.type.bits}
     if stage.bias:
-        found |= _rom("OUT_BIAS", roms["bias"]) | _type("OUT_BIAS", stage.bias.type)
-    if op.clamp:
-        found |= {"CLAMP": True, "CLAMP_LOW": op.clamp.low, "CLAMP_HIGH": op.clamp.high}
+        found |= _rom("OUT_BIAS", roms["bias"]) | _type("OUT_BIAS", roms["bias"].storage.type)
+    if fields.clamp:
+        found |= {"CLAMP": True, "CLAMP_LOW": fields.clamp[0], "CLAMP_HIGH": fields.clamp[1]}
     return found
 
 
@@ -128,11 +133,11 @@ def stream(file: HexFile, folder: str) -> Parameters:
 
 def accumulator(layer: Layer[Any]) -> Cast:
     """An exact sum, or a maximum, gets the narrowest register that never overflows."""
-    op, source = layer.mac, layer.source.type
-    if op and op.accumulator:
-        return op.accumulator
-    bits = MacBounds(op).safe_bits if op else source.bits + 1
-    exact = NumberType(True, bits, op.fraction if op else source.fraction)
+    bounds, source = layer.sum.inside if layer.sum else None, layer.source.type
+    if bounds and bounds.rule:
+        return bounds.rule
+    bits = bounds.safe_bits if bounds else source.bits + 1
+    exact = NumberType(True, bits, bounds.fraction if bounds else source.fraction)
     return Cast(exact, Rounding.FLOOR, Overflow.WRAP)
 
 
@@ -145,6 +150,7 @@ def _type(prefix: str, type: NumberType) -> Parameters:
 
 
 def _cast(prefix: str, cast: Cast) -> Parameters:
+    assert isinstance(cast.rounding, Rounding)
     modes: Parameters = {f"{prefix}_ROUNDING": cast.rounding, f"{prefix}_OVERFLOW": cast.overflow}
     return _type(prefix, cast.type) | modes
 
@@ -161,9 +167,9 @@ def _window(window: Window) -> Parameters:
     return dict(zip(names_and_pads, sizes, strict=True))
 
 
-def _taps(loops: Loops) -> Parameters:
-    order = loops.taps.trimmed()
-    tree = prod(order.extents[len(order.extents) - loops.unrolled :])
+def _taps(adders: Adders) -> Parameters:
+    order, unrolled = adders.nest.only(TAP_AXES).trimmed(), sum(len(n.loops) for n in adders.levels)
+    tree = prod(order.extents[len(order.extents) - unrolled :])
     return {"TAP_ORDER": order, "TAP_SLOTS": order.slots, "TREE_SLOTS": tree}
 
 

@@ -3,6 +3,7 @@
 The bounds use only the types, so they hold for any weights that the files may hold.
 """
 
+from math import prod
 from typing import Any
 
 from refmodel.fixed import NumberType
@@ -19,21 +20,23 @@ def of_cast(source: NumberType, to: NumberType) -> int:
 
 
 def of_sum(layer: Layer[Any], accumulator: NumberType) -> int:
-    op, tensors = layer.mac, layer.tensors
+    op, tensors = layer.sum, layer.tensors
     if op is None:
         return of_cast(layer.source.type, accumulator)
     weight_bits = tensors["weights"].type.bits if "weights" in tensors else 1
-    product = NumberType(True, op.source.type.bits + weight_bits + 2, op.product_fraction)
+    product = NumberType(True, layer.source.type.bits + weight_bits + 2, op.inside.product_fraction)
     term = op.product.type if op.product else product
-    tree = NumberType(True, term.bits + op.matrix.shape[1].bit_length(), term.fraction)
+    tree = NumberType(True, term.bits + prod(op.taps.shape).bit_length(), term.fraction)
     added = (tree, tensors["bias"].type) if op.bias else (tree,)
     return max(of_cast(product, term), *(of_cast(type, accumulator) for type in added))
 
 
 def of_output(stage: OutputStage, total: NumberType) -> int:
-    fields, to = stage.fields, stage.op.cast.type
+    fields, to = stage.fields, stage.type
+    assert isinstance(fields.multiplier, tuple)
+    assert isinstance(fields.shift, tuple)
     bits = total.bits + max(fields.multiplier).bit_length()
-    guard = 2 if stage.op.divisor is not None else 0
+    guard = 2 if stage.divisor is not None else 0
     scaled = [NumberType(True, bits, total.fraction + shift) for shift in set(fields.shift)]
-    sources = (*scaled, stage.bias.type) if stage.bias else scaled
+    sources = (*scaled, stage.bias.type) if stage.bias and stage.bias.type else scaled
     return max(*(of_cast(source, to) + guard for source in sources), *map(abs, fields.shift))

@@ -9,10 +9,10 @@ import numpy as np
 
 from refmodel import exact, seeded
 from refmodel.errors import CheckError
+from refmodel.export.onnx import Checker
 from refmodel.fixed import Range
 from refmodel.layers.base import Layer
 from refmodel.network import Maps, Network
-from refmodel.export.onnx import Checker
 from refmodel.vectorset.manifest import Check
 
 # The literal sample of each layer: about this many products, within these numbers of outputs.
@@ -48,7 +48,7 @@ class Checks:
             start, stop = ((end - self._cases.start) * size for end in (cases.start, cases.stop))
             for number in sample[bisect_left(sample, start) : bisect_left(sample, stop)]:
                 case, *at = map(int, np.unravel_index(number - start, maps[layer.name].shape))
-                theirs = exact.result(layer.steps([maps[x][case] for x in layer.inputs], *at))
+                theirs = exact.result(layer.literal_steps(maps, case, at))
                 if theirs != (ours := maps[layer.name].item(case, *at)):
                     raise CheckError(
                         f"{layer.name}: the literal model gives {theirs}, not {ours}, in case "

@@ -71,10 +71,12 @@ def explain(
     case, index = at[0] - first, at[1:]
     maps = {input_name(n): tensor_name(network, name) for n, name in enumerate(chosen.inputs)}
 
+    batch = {name: opened.case(name, case)[None] for name in chosen.wiring.values()}
     zeros = {}
     if "weights" in chosen.tensors:  # elsewhere the steps themselves show the subtraction
-        of_weights = chosen.fields.weights.zero_point
-        zeros = {"input": chosen.source.zero_point, "weights": of_weights[at[1] % len(of_weights)]}
+        zeros["input"] = chosen.source.zero_point
+    if of_weights := chosen.tensors.get("weight_zero_point"):
+        zeros["weights"] = int(of_weights.values[at[1] % len(of_weights.values)])
 
     def operand(read: Read) -> Operand:
         tensor = maps.get(read.tensor, f"{chosen.name}.{read.tensor}")
@@ -83,11 +85,11 @@ def explain(
             return Operand(tensor, read.value, zero_point=zero)
         storage = opened.storage(tensor)
         word, lane = storage.address(*read.at)
-        word += case * storage.depth * (read.tensor in (*maps, "output"))
+        if read.tensor in (*maps, *chosen.per_case, "output"):
+            word += case * storage.depth
         return Operand(tensor, read.value, read.at, opened.files[tensor], word, lane, zero)
 
-    inputs = [opened.case(name, case) for name in chosen.inputs]
-    steps: list[Step] = list(chosen.steps(inputs, *index))
+    steps: list[Step] = list(chosen.literal_steps(batch, 0, index))
     value, golden = int(steps[-1].value), opened.case(chosen.name, case).item(index)
     if value != golden:
         raise CheckError(

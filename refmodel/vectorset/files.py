@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from refmodel import memory
-from refmodel.errors import located
+from refmodel.errors import InputError, located
 from refmodel.fixed import Array
 from refmodel.layers.tensors import Tensor
 from refmodel.network import Network
@@ -17,7 +17,7 @@ class File(NamedTuple):
     tensor: str
     storage: memory.Storage
     source: str | Array
-    """The name of a feature map, or the values of a tensor that all cases share."""
+    """Its name among a batch's maps, or the values of a tensor that all cases share."""
     is_operand: bool
     """Whether the design reads it. It must produce the others."""
 
@@ -54,8 +54,12 @@ def planned(network: Network, packing: Packing) -> list[File]:
         packing = Packing.read(network, "npy")
     files = [_map_file(network, name, packing) for name in network.inputs]
     for layer in network.layers:
-        files += [_tensor_file(f"{layer.name}.{k}", t, packing) for k, t in layer.tensors.items()]
+        for key, tensor in layer.tensors.items():
+            file = _tensor_file(f"{layer.name}.{key}", tensor, packing)
+            files.append(file._replace(source=file.tensor) if key in layer.per_case else file)
         files.append(_map_file(network, layer.name, packing))
+    if packing.format == "real" and any(file.storage.type.is_bipolar for file in files):
+        raise InputError("a bipolar tensor is stored as bits, not reals; use --format bin or hex")
     if packing.format not in memory.READABLE:  # the set must be able to read itself
         files += [file._replace(storage=replace(file.storage, format="hex")) for file in files]
     return files

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from refmodel import limits
 from refmodel.errors import InputError, unknown_name
+from refmodel.layers.loaded import PER_CASE
 from refmodel.memory import Storage
 from refmodel.network import Network
 from refmodel.network.settings import changed
@@ -37,6 +38,7 @@ def gen_vectors(
     input: Name | Sequence[Name] = (),
     input_options: InputOptions | None = None,
     loop_order: str | None = None,
+    per_case: str | Sequence[str] = (),
     format: str = "hex",
     layout: Given = "chw",
     weight_layout: str = "oihw",
@@ -65,6 +67,8 @@ def gen_vectors(
         if not settings:
             raise InputError("--loop-order needs a conv, dense or pool layer; these have no loops")
         part = changed(part, settings)
+    if per_case:
+        part = _varying(part, per_case)
     if fill not in FILLS:
         raise unknown_name("fill", fill, FILLS)
     packing = Packing.read(part, format, layout, weight_layout, lanes, weight_lanes, lane_order)
@@ -74,16 +78,25 @@ def gen_vectors(
         raise InputError("input takes paths; save an array with numpy.save, and give that file")
     paths = [Path(input)] if isinstance(input, str | PathLike) else list(map(Path, input))
     source: Source
+    generated = None
     if paths and stimulus:
         raise InputError("--input and --stimulus exclude each other; keep one")
     options = input_options or InputOptions()
+    if paths and any(each.per_case for each in network.layers if each.name not in part.specs):
+        raise InputError(
+            "--input cannot go through earlier layers that have per_case; drop that key"
+        )
     if paths:
         usual = partial(_as_packed, packing)
         source = UserInputs(paths, network, layer, options, Known(usual, _as_listed))
     elif options != InputOptions():
         raise InputError("there are options for reading --input, but no --input; add it")
     else:
-        source = Generated(part, stimulus or "mixed", seed)
+        source = generated = Generated(part, stimulus or "mixed", seed)
+    if part.varying:
+        from refmodel.stimulus.per_case import WithParameters  # only it needs the faults
+
+        source = WithParameters(source, part, seed, generated)
 
     folder = default_folder(network, layer) if out is None else Path(out)
     reads = [*paths, *network.files]
@@ -102,6 +115,33 @@ def gen_vectors(
     )
     Writer(job).write(folder, force, progress)
     return VectorSet(folder)
+
+
+def _varying(network: Network, per_case: str | Sequence[str]) -> Network:
+    """With these tensors differing from case to case, in each layer that has them."""
+    text = per_case if isinstance(per_case, str) else ",".join(per_case)
+    wanted = [word.lower() if "." not in word else word for word in re.findall(r"[^,\s]+", text)]
+    by_layer = {layer.name: list(layer.per_case) for layer in network.layers}
+    for word in wanted:
+        name, _, key = word.rpartition(".")
+        if key not in PER_CASE:
+            raise unknown_name("--per-case tensor", key, PER_CASE)
+        layers = [network[name]] if name else network.layers
+        having = [layer.name for layer in layers if key in layer.tensors]
+        if not having:
+            place = {"multiplier": "output.multiplier", "shift": "output.shift"}.get(key, key)
+            raise InputError(
+                f"--per-case has {word}, but {name or 'no chosen layer'} has "
+                f"{'no ' if name else ''}{place}; add it to the network file, or drop it here"
+            )
+        for each in having:
+            by_layer[each].append(key)
+    settings = [
+        f"{name}.per_case={[key for key in PER_CASE if key in keys]}"
+        for name, keys in by_layer.items()
+        if keys
+    ]
+    return changed(network, settings)
 
 
 def _as_packed(packing: Packing, name: str) -> InputOptions:

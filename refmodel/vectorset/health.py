@@ -4,11 +4,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from refmodel import ranges
+from refmodel.datapath import Clamp, Interpolate, Limit, Table
+from refmodel.datapath.stages import last_limits
 from refmodel.fixed import Array, NumberType, Range
 from refmodel.layers.base import Layer
 from refmodel.network import Maps, Network
-from refmodel.primitives import Lookup, Rescale
 
 
 class Spread(NamedTuple):
@@ -35,7 +35,11 @@ class Health:
 
     def measure(self, maps: Maps) -> dict[str, Spread]:
         """May be called from any thread."""
-        return {name: _spread(values, self._limits.get(name, ())) for name, values in maps.items()}
+        return {
+            name: _spread(values, self._limits.get(name, ()))
+            for name, values in maps.items()
+            if name in self._network.specs
+        }
 
     def add(self, spreads: dict[str, Spread]) -> None:
         for name, spread in spreads.items():
@@ -58,8 +62,8 @@ class Health:
 
     def _cause(self, layer: Layer[Any], is_saturated: bool) -> str:
         source, type = self._seen[layer.inputs[0]], layer.output.type
-        last = layer.program[-1]
-        if is_saturated and isinstance(last, Lookup):
+        roles = {stage.role for stage in layer.datapath[-1].stages}
+        if is_saturated and "entry" in roles:
             low, high = map(layer.source.type.real, source.values)
             return (
                 f"Its input runs from {low} to {high}, mostly where the table is flat. Scale that "
@@ -69,18 +73,14 @@ class Health:
         if all(self._seen[name].is_constant for name in layer.inputs):
             remedy = "Use livelier inputs." if layer.inputs[0] == "input" else "Mend that first."
             return f"It reads {layer.inputs[0]}, which is constant too. {remedy}"
-        if is_saturated and isinstance(last, Rescale):
+        if is_saturated:
             coarser = NumberType(type.signed, type.bits, type.fraction - 2)
-            remedy = "Widen the clamp" if last.clamp else "Give the output more integer bits"
+            remedy = "Widen the clamp" if "clamp" in roles else "Give the output more integer bits"
             return (
                 f"Its results are too large for {type}. {remedy}, as in "
                 f"--set {layer.name}.output.type={coarser}, or use smaller inputs or weights."
             )
-        if (
-            isinstance(last, Rescale)
-            and last.relu
-            and self._seen[layer.name].values.low == last.zero_point
-        ):
+        if "activation" in roles and self._seen[layer.name].values.low == layer.output.zero_point:
             return (
                 "No result is above zero, so relu removes them all. Check the weights and the bias."
             )
@@ -92,15 +92,22 @@ class Health:
 
 def _limits(layer: Layer[Any]) -> tuple[int, ...]:
     """The outputs at which the layer is saturated. The zeros of a relu are not among them."""
-    *before, last = layer.program
-    if isinstance(last, Lookup):
-        return tuple(set(Range.of(last.table)))
-    if not isinstance(last, Rescale):
+    node = layer.datapath[-1]
+    last, found = node.stages[-1] if node.stages else None, last_limits(node.stages)
+    if isinstance(last, Table | Interpolate):
+        return tuple(set(last.entries.bounds.range))
+    if found is None or not isinstance(last, Limit):
         return ()
-    wanted = ranges.offset(last, ranges.through(tuple(before), layer.sources)).range
-    low, high = last.clamp or (last.cast.range if last.cast.saturates else wanted)
-    is_relu = last.relu and low <= last.zero_point
-    return (low,) * (wanted.low < low and not is_relu) + (high,) * (wanted.high > high)
+    start, (low, high) = found
+    wanted, clamps = (
+        node.chain.bounds[start].range,
+        [s for s in node.stages[start:] if isinstance(s, Clamp)],
+    )
+    if not last.cast.saturates and all(clamp.high is None for clamp in clamps):
+        return ()
+    is_relu = any(clamp.role == "activation" and clamp.low == low for clamp in clamps)
+    ends = [low] if wanted.low < low and not is_relu else []
+    return (*ends, high) if wanted.high > high else tuple(ends)
 
 
 def _spread(values: Array, limits: tuple[int, ...]) -> Spread:

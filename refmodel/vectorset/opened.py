@@ -13,12 +13,13 @@ from refmodel.fixed import Array
 from refmodel.folder import BINARY_ENDINGS, MANIFEST, has_hash
 from refmodel.network import Maps, Network, load
 from refmodel.network.file import NETWORK_FILE
+from refmodel.order import MAP_AXES
 from refmodel.vectorset.manifest import Manifest, Stored
 
 
 def tensor_name(network: Network, name: str) -> str:
-    """`input` stays `input`, and a layer's map is `conv1.output`."""
-    return name if name in network.inputs else f"{name}.output"
+    """`input` and `conv1.weights` stay as they are, and a layer's map is `conv1.output`."""
+    return name if name in network.inputs or name in network.varying else f"{name}.output"
 
 
 class VectorSet:
@@ -41,7 +42,11 @@ class VectorSet:
     @cached_property
     def network(self) -> Network:
         for file, entry in self.manifest.files.items():
-            if isinstance(entry, Stored) and entry.tensor.endswith((".weights", ".bias", ".table")):
+            if (
+                isinstance(entry, Stored)
+                and entry.axes != MAP_AXES
+                and entry.depth == entry.case_depth
+            ):
                 self.path(file)
         return load(self.path(NETWORK_FILE))
 
@@ -83,7 +88,9 @@ class VectorSet:
 
     def check_descriptions(self, network: Network) -> None:
         """The manifest, the network file and the tensors' files must all describe `network`."""
-        cases = {tensor_name(network, name): self.cases for name in network.specs}
+        cases = {
+            tensor_name(network, name): self.cases for name in (*network.specs, *network.varying)
+        }
         for file, entry in self.manifest.files.items():
             if isinstance(entry, Stored):
                 count = cases.get(entry.tensor, 1)
@@ -97,6 +104,10 @@ class VectorSet:
         for layer in network.layers:
             for key, tensor in layer.tensors.items():
                 storage = self.storage(f"{layer.name}.{key}")
+                if key in layer.per_case:
+                    if (storage.type, storage.order.shape) != (tensor.type, tensor.values.shape):
+                        raise CheckError(f"the set does not describe the {key} of {layer.name}")
+                    continue
                 path = self.path(self.files[f"{layer.name}.{key}"])
                 copies = (
                     memory.read_tensor(path, storage),
@@ -111,8 +122,9 @@ class VectorSet:
         return (dict(zip(names, arrays, strict=True)) for arrays in zip(*streams, strict=True))
 
     def read(self, name: str) -> Array:
-        """Every case of an input's or a layer's map, as [cases, channel, height, width]."""
-        if name not in self.network.inputs:
+        """Every case of an input's or a layer's map, as [cases, channel, height, width], or of a
+        tensor that differs from case to case, such as `conv1.weights`."""
+        if name not in self.network.inputs and name not in self.network.varying:
             name = self.network[name].name
         values = next(self.golden(name, self.cases))
         return values if values.dtype == np.uint64 else values.astype(np.int64)

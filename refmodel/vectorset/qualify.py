@@ -28,5 +28,7 @@ def qualify(
         if progress:
             progress(done, cases * len(network.layers))
 
-    batches = opened.batches(list(network.specs), min(network.batch_cases, _MOST_AT_ONCE), cases)
+    batches = opened.batches(
+        [*network.specs, *network.varying], min(network.batch_cases, _MOST_AT_ONCE), cases
+    )
     return grade(network, opened.storages, batches, advance)

@@ -7,7 +7,7 @@ from typing import Any
 from refmodel.fixed import NumberType
 from refmodel.layers.base import Layer, input_name
 from refmodel.layers.tensor_files import FILE_KEYS
-from refmodel.layers.tensors import SOURCES, TENSOR_KEYS
+from refmodel.layers.tensors import SOURCES
 from refmodel.memory import Storage
 from refmodel.network import Network
 from refmodel.shapes import Window
@@ -15,8 +15,18 @@ from refmodel.vectorset.opened import tensor_name
 
 Settings = dict[str, int]
 
-_NO_SETTINGS = ("name", "inputs", "loop_order", "unroll", "order", "activation", "clamp")
-_PER_CHANNEL = ("multiplier", "shift", "zero_point")  # as lists, these have files of their own
+_NO_SETTINGS = (
+    "name",
+    "inputs",
+    "loop_order",
+    "unroll",
+    "order",
+    "activation",
+    "clamp",
+    "per_case",
+)
+# Unless they are one number for all cases and channels, these have files of their own.
+_PER_CHANNEL = ("multiplier", "shift", "offset", "zero_point")
 _SIDES = ("top", "left", "bottom", "right")
 _INT64_END = 1 << 63
 
@@ -68,6 +78,8 @@ def _of_layer(layer: Layer[Any], network: Network, storages: Mapping[str, Storag
         found |= _flat(role, sizes | {"zero_point": spec.zero_point} | stored)
     for key in layer.tensors:
         found |= _flat(key, _of_file(storages[f"{layer.name}.{key}"]))
+        if key in layer.per_case:
+            found[f"{key}_per_case"] = 1
     if "activation" in table:
         found |= _of_clamp(layer, table)
     for key, value in _resolved(layer, table).items():
@@ -100,10 +112,13 @@ def _resolved(layer: Layer[Any], table: dict[str, Any]) -> dict[str, Any]:
     """The layer's keys, with defaults and `same` worked out, and without its tensors' sources."""
     table = {key: value for key, value in table.items() if key not in _NO_SETTINGS}
     schema = type(layer.fields)
-    if "output" in schema.model_fields and (output := schema.schema_at("output")):
+    output = schema.schema_at("output") if "output" in schema.model_fields else None
+    if output and not any(field.is_required() for field in output.model_fields.values()):
         table["output"] = output().written() | table.get("output", {})
-    for key in table.keys() & TENSOR_KEYS:
-        dropped = (*SOURCES, *FILE_KEYS, "rounding")
+    for key in layer.per_case:
+        table.get("output", {}).pop(key, None)
+    for key in table.keys() & layer.tensors.keys():
+        dropped = (*SOURCES, *FILE_KEYS, "rounding", "overflow")
         table[key] = {name: value for name, value in table[key].items() if name not in dropped}
     window = getattr(layer, "window", None)
     if "kernel" in table and isinstance(window, Window):
@@ -119,7 +134,9 @@ def _flat(key: str, value: Any) -> Iterator[tuple[str, int]]:
         for name, item in value.items():
             if name == "type":
                 yield from _flat(key, _of_type(NumberType.parse(item)))
-            elif name not in _NO_SETTINGS and not (name in _PER_CHANNEL and isinstance(item, list)):
+            elif name not in _NO_SETTINGS and not (
+                name in _PER_CHANNEL and not isinstance(item, int)
+            ):
                 yield from _flat(f"{key}_{name}", item)
     elif isinstance(value, list):
         for number, item in enumerate(value, 1):

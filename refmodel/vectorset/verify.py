@@ -8,8 +8,8 @@ import numpy as np
 
 from refmodel.engine.threads import each
 from refmodel.errors import CheckError
-from refmodel.network import Maps
 from refmodel.export.onnx import export
+from refmodel.network import Maps
 from refmodel.stimulus.source import runs
 from refmodel.vectorset.checks import Checks
 from refmodel.vectorset.manifest import MODEL_FILE, Check
@@ -44,13 +44,15 @@ def verify(vectors: VectorSet | str | PathLike[str]) -> Verified:
         run, maps = batch
         compared = checks.check(maps, run)
         for layer in network.layers:
-            if not np.array_equal(layer.run(*(maps[x] for x in layer.inputs)), maps[layer.name]):
+            if not np.array_equal(layer.run(maps), maps[layer.name]):
                 raise CheckError(f"{layer.name}: the engine disagrees, from case {run.start} on")
             compared["engine"] += maps[layer.name].size
         return compared
 
     size = network.batch_cases
-    batches = zip(runs(cases, size), vectors.batches(list(network.specs), size), strict=True)
+    batches = zip(
+        runs(cases, size), vectors.batches([*network.specs, *network.varying], size), strict=True
+    )
     compared = sum(each(check, batches), Counter[str]())
     engine = Check(verdict="passed", values=compared["engine"])
     return Verified(len(paths), vectors.cases, checks.verdicts(compared) | {"engine": engine})

@@ -14,11 +14,11 @@ import numpy as np
 from refmodel import limits, memory
 from refmodel.engine.threads import each
 from refmodel.errors import CheckError, InputError, RefmodelError
+from refmodel.export.onnx import export
 from refmodel.fixed import Array
 from refmodel.folder import MANIFEST, staged
 from refmodel.network import Maps, Network
 from refmodel.network import file as network_file
-from refmodel.export.onnx import export
 from refmodel.stimulus.source import Batch, Source
 from refmodel.vectorset import registers, trace
 from refmodel.vectorset.checks import Checks
@@ -174,10 +174,8 @@ class Writer:
                 for name, body in result.bodies.items():
                     sinks[name].write(body)
                 for name, tracer in self._tracers.items():
-                    for x, case in zip(
-                        result.maps[tracer.layer.inputs[0]], result.cases, strict=True
-                    ):
-                        for rows in tracer.rows(x, case):
+                    for at, case in enumerate(result.cases):
+                        for rows in tracer.rows(result.maps, at, case):
                             sinks[name].write(rows)
                 if progress:
                     progress(result.cases.stop - job.cases.start, len(job.cases))

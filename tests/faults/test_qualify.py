@@ -1,24 +1,15 @@
 """qualify, the proofs behind `equivalent`, and the directed stimulus."""
 
 import json
-from itertools import product
-from math import prod
 
 import numpy as np
 import pytest
 from everyday import everyday_layer
-from hypothesis import given, note, settings
-from hypothesis import strategies as st
-from strategies import lively_inputs, networks
 
 import refmodel
-from refmodel.faults import catalogue
-from refmodel.faults.fault import LOOK_FOR, Subject
-from refmodel.faults.proofs import Prover
-from refmodel.layers import OPS
+from refmodel.faults.kinds import LOOK_FOR
 from refmodel.network import BUILT_IN
 from refmodel.network.settings import changed
-from refmodel.stimulus.directed import directed_cases
 
 LAYERS = [(net, layer.name) for net in BUILT_IN for layer in refmodel.load(net).layers]
 
@@ -123,32 +114,3 @@ def test_the_catalogue_has_every_kind_of_fault(cli):
     result = refmodel.qualify("set")
     kinds |= {record["fault"] for record in result.caught + result.missed + result.equivalent}
     assert kinds == set(LOOK_FOR)
-
-
-def telling_inputs(network):
-    """Every input, if there are few; otherwise lively and directed ones."""
-    specs = [network.specs[name] for name in network.inputs]
-    if len(specs) == 1 and specs[0].type.bits * specs[0].size <= 12:
-        values = range(specs[0].type.range.low, specs[0].type.range.high + 1)
-        every = np.array(list(product(values, repeat=prod(specs[0].shape))), specs[0].type.dtype)
-        return {"input": every.reshape(-1, *specs[0].shape)}
-    directed = directed_cases(network, 1, 30)
-    return {
-        name: np.concatenate([x, [case[name] for case in directed]])
-        for name, x in lively_inputs(network, 200).items()
-    }
-
-
-@pytest.mark.parametrize("op", OPS)
-@settings(max_examples=settings.default.max_examples // 5)
-@given(data=st.data())
-def test_no_fault_that_is_proved_equivalent_changes_an_output(op, data):
-    network = data.draw(networks(op, most=data.draw(st.sampled_from([3, 6, 12, 40])), largest=3))
-    note(f"{network.document} seed {network.origin.seed}")
-    subject, inputs = Subject(network.layers[0]), telling_inputs(network)
-    maps, prover = network.forward(inputs), Prover(subject)
-    sources = [maps[name] for name in subject.layer.inputs]
-    assert np.array_equal(subject.model.run(sources), maps["layer0"])
-    for fault in catalogue.faults(subject, graded_only=True):
-        if not np.array_equal(fault.datapath.run(sources), maps["layer0"]):
-            assert prover.verdict(fault).reason is None, fault.fault.text

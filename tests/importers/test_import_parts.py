@@ -9,8 +9,8 @@ from import_helpers import Onnx, Tflite, command, extremes_and_noise, in_litert
 
 import refmodel
 from refmodel import InputError
+from refmodel.export.onnx import session
 from refmodel.importers import import_model
-from refmodel.onnx_check import session
 
 ZERO = np.uint8(128)
 

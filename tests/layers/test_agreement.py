@@ -11,9 +11,9 @@ from strategies import ROUNDINGS, build, lively_inputs, networks
 
 import refmodel
 from refmodel.engine import kernels
+from refmodel.export.onnx import Checker, export
 from refmodel.layers import OPS
 from refmodel.network import BUILT_IN
-from refmodel.export.onnx import Checker, export
 from refmodel.order import LOOP_AXES
 
 

@@ -123,7 +123,7 @@ def test_settings(load):
         EDGE, "conv1.accumulator.bits=9", "conv1.bias=none", "conv1.stride=1,2", "input.type=s8"
     )
     layer = network["conv1"]
-    assert (str(layer.mac.accumulator), layer.bias, layer.output.shape) == (
+    assert (str(layer.sum.accumulator.cast), layer.bias, layer.output.shape) == (
         "s9f7 half_up saturate",
         None,
         (2, 3, 2),
@@ -136,7 +136,7 @@ def test_star_stands_for_the_layers_that_have_the_key():
     network = refmodel.load(
         "lenet5", ["*.accumulator.bits=30", "*.bias.at=end", "*.output.rounding=ceil"]
     )
-    assert [bool(layer.mac and layer.mac.accumulator) for layer in network.layers] == [
+    assert [bool(layer.sum and layer.sum.accumulator.cast) for layer in network.layers] == [
         1,
         0,
         1,
@@ -171,7 +171,7 @@ def test_a_change_of_shape_need_not_suit_the_layers_after_the_chosen_one(cli):
 
 def test_a_mode_set_with_a_star_goes_to_the_accumulators_that_have_a_width():
     network = refmodel.load("lenet5", ["*.accumulator.overflow=wrap", "conv2.accumulator.bits=16"])
-    assert [str(network[name].mac.accumulator) for name in ("conv1", "conv2")] == [
+    assert [str(network[name].sum.accumulator.cast) for name in ("conv1", "conv2")] == [
         "None",
         "s16f15 half_up wrap",
     ]

@@ -16,10 +16,10 @@ from strategies import build, networks
 
 import refmodel
 from refmodel import memory
-from refmodel.engine import cast
+from refmodel.datapath import casts
+from refmodel.export.onnx import session
 from refmodel.fixed import Rounding
 from refmodel.layers.conv import Conv
-from refmodel.export.onnx import session
 
 SET = Path("vectors/lenet5-conv1")
 
@@ -166,13 +166,15 @@ def test_the_trace_has_the_literal_model_s_steps_in_loop_order(tmp_path_factory,
 
 
 def test_a_planted_engine_bug_fails_the_check_and_leaves_no_set(cli, monkeypatch):
-    monkeypatch.setitem(cast.ROUNDING_CODES, Rounding.HALF_UP, cast.HALF_DOWN)  # only ties go wrong
+    monkeypatch.setitem(
+        casts.ROUNDING_CODES, Rounding.HALF_UP, casts.HALF_DOWN
+    )  # only ties go wrong
     assert "conv1: onnxruntime gives" in cli("gen-vectors --layer conv1", status=1).stderr
     assert not Path("vectors").exists()
 
     assert "NOT checked" in cli("gen-vectors --layer conv1 --no-check").stdout
     assert {check["verdict"] for check in manifest(SET)["checks"].values()} == {"skipped"}
-    monkeypatch.setitem(cast.ROUNDING_CODES, Rounding.HALF_UP, cast.HALF_UP)
+    monkeypatch.setitem(casts.ROUNDING_CODES, Rounding.HALF_UP, casts.HALF_UP)
     assert "onnxruntime gives" in cli("verify", SET, status=1).stderr
 
 
@@ -207,7 +209,7 @@ def test_a_layer_that_onnx_cannot_express_gets_a_larger_literal_sample(cli, monk
     assert checks["literal"]["values"] >= 8 * 98
     assert "not expressible" in cli("verify vectors/wide").stdout
     assert "not expressible" in cli("export-onnx --net wide.toml --out wide.onnx", status=2).stderr
-    monkeypatch.setitem(cast.ROUNDING_CODES, Rounding.HALF_UP, cast.FLOOR)
+    monkeypatch.setitem(casts.ROUNDING_CODES, Rounding.HALF_UP, casts.FLOOR)
     assert "the literal model gives" in cli(command, status=1).stderr
 
 

@@ -5,14 +5,14 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from refmodel import ranges, sealed
+from refmodel import sealed
 from refmodel.errors import InputError
+from refmodel.export.onnx import protos
+from refmodel.export.onnx.graph import INT64, Graph, NotExpressibleError, Value
+from refmodel.export.onnx.nodes import emit
+from refmodel.export.onnx.protos import pb
 from refmodel.layers.base import Layer
 from refmodel.network import Network
-from refmodel.export.onnx import protos
-from refmodel.export.onnx.nodes import emit
-from refmodel.export.onnx.graph import INT64, Graph, NotExpressibleError, Value
-from refmodel.export.onnx.protos import pb
 
 _OPSET, _IR_VERSION = 17, 8
 _LARGEST_MODEL = (1 << 31) - (1 << 24)  # protobuf's limit, less room for the nodes

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from refmodel.fixed import Array, Range
 from refmodel.export.onnx import protos
 from refmodel.export.onnx.protos import pb
+from refmodel.fixed import Array, Range
 
 INT32, INT64 = np.dtype(np.int32), np.dtype(np.int64)
 

@@ -44,14 +44,17 @@ def _combined(graph: Graph, node: Node) -> Value:
                 return _in_quarters(x, _float_mean(combine, window, x), node)
     operands = []
     for gather, operand in zip(node.gathers, combine.operands, strict=True):
-        x = moves.moved(graph.arguments[gather.source], gather.shape, gather.moves, gather.fill or 0)
+        x = moves.moved(
+            graph.arguments[gather.source], gather.shape, gather.moves, gather.fill or 0
+        )
         operands.append(stages.through(operand.stages, x, operand.type.fraction))
     match combine:
         case Map(operation="multiply"):
             return reduce(Value.__mul__, operands)
         case Map():
             lifts = (combine.bounds.fraction - term.fraction for term in combine.terms)
-            return reduce(Value.__add__, (x * 2**n for x, n in zip(operands, lifts, strict=True)))
+            aligned: list[Value] = [x * 2**n for x, n in zip(operands, lifts, strict=True)]
+            return reduce(Value.__add__, aligned)
         case FloatAdd():
             return _in_quarters(operands[0], _float_add(combine, *operands), node)
     raise NotExpressibleError(f"the ONNX export has no such {type(combine).__name__}")
@@ -80,7 +83,11 @@ def _largest(combine: Largest, window: Window, x: Value) -> Value:
     floats = np.float32 if x.range.magnitude <= 1 << 24 else np.float64
     channels, groups = combine.taps.shape[0], combine.groups
     if combine.gives == "value" and channels == 1 and fits_float:
-        sizes = {"kernel_shape": window.kernel, "strides": window.stride, "dilations": window.dilation}
+        sizes = {
+            "kernel_shape": window.kernel,
+            "strides": window.stride,
+            "dilations": window.dilation,
+        }
         return replace(x, name=graph.cast(graph.node("MaxPool", x.to(floats), **sizes), x.dtype))
     cells = [cell.moved("Unsqueeze", [2]).name for cell in moves.cells(x, window)]
     taps = replace(x, name=graph.node("Concat", *cells, axis=2))

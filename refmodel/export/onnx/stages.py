@@ -23,7 +23,15 @@ from refmodel.datapath import (
     Table,
     Thresholds,
 )
-from refmodel.export.onnx.graph import INT32, Graph, NotExpressibleError, Operand, Value, dtype_for, span
+from refmodel.export.onnx.graph import (
+    INT32,
+    Graph,
+    NotExpressibleError,
+    Operand,
+    Value,
+    dtype_for,
+    span,
+)
 from refmodel.export.onnx.moves import moved
 from refmodel.fixed import (
     SIGNIFICANT_BITS,
@@ -144,7 +152,8 @@ def _stage(stage: Stage, value: Value, fraction: int) -> Value:
         case Offset():
             lift, amount_lift = stage.lifts(fraction)
             amount = operand(graph, stage.amount) * 2**amount_lift
-            return value * 2**lift + (-amount if stage.subtracts else amount)
+            total: Value = value * 2**lift + (-amount if stage.subtracts else amount)
+            return total
         case Limit():
             return overflow(value, stage.cast)
         case Clamp():
@@ -159,9 +168,13 @@ def _stage(stage: Stage, value: Value, fraction: int) -> Value:
         case Thresholds():
             return _count(stage, value, fraction)
         case Shifts():
-            return reduce(Value.__add__, (move_point(value, -n, stage.rounding) for n in stage.places))
+            return reduce(
+                Value.__add__, (move_point(value, -n, stage.rounding) for n in stage.places)
+            )
         case BySign():
-            negative, positive = (through(way, value, fraction) for way in (stage.negative, stage.positive))
+            negative, positive = (
+                through(way, value, fraction) for way in (stage.negative, stage.positive)
+            )
             return positive.where(value.compared("Less", 0), negative)
     raise NotExpressibleError(f"the ONNX export has no {type(stage).__name__} stage")
 

@@ -41,7 +41,7 @@ def _convolve(sum: Reduce, window: Window, x: Value) -> Value:
     if isinstance(weights, Value):
         weights = weights.moved("Reshape", shape)
     else:
-        weights = weights.astype(np.int64)
+        weights = np.asarray(weights, np.int64)
     weight_bytes = list(_weight_bytes(weights, shape, x))
     for place, byte, zero in _bytes(x):
         assert isinstance(byte, Value)
@@ -49,7 +49,9 @@ def _convolve(sum: Reduce, window: Window, x: Value) -> Value:
         for weight_place, weight_name, weight_zero, mass in weight_bytes:
             zeros = (graph.constant(n, np.uint8) for n in (zero, weight_zero))
             geometry = {"strides": window.stride, "dilations": window.dilation}
-            made = graph.node("ConvInteger", name, weight_name, *zeros, group=sum.groups, **geometry)
+            made = graph.node(
+                "ConvInteger", name, weight_name, *zeros, group=sum.groups, **geometry
+            )
             size = reach * mass
             parts.append(Value(graph, made, INT32, Range(-size, size)) * (place * weight_place))
     return reduce(Value.__add__, parts)
@@ -98,7 +100,9 @@ class _StepByStep:
         self._adders: list[_Adder] = []
         """The outermost first."""
         slots = sum.steps
-        for n, (level, width) in reversed(list(enumerate(zip(sum.levels, sum.widths, strict=True)))):
+        for n, (level, width) in reversed(
+            list(enumerate(zip(sum.levels, sum.widths, strict=True)))
+        ):
             slots = slots.reshape(*slots.shape[:-1], width, -1)
             if not (level.is_tree and level.cast):
                 self._adders.append(_Adder(width, n, False))
@@ -140,7 +144,9 @@ class _StepByStep:
             if sum.spill and bounds.spills:
                 stored = stages.through(sum.spill.stages, total, bounds.fraction)
                 stored *= 2 ** (bounds.fraction - sum.spill.fraction)
-                total = total.where(spills.compared("Equal", 1), stored).within(held.joined(stored.range))
+                total = total.where(spills.compared("Equal", 1), stored).within(
+                    held.joined(stored.range)
+                )
             return accumulate(total, *self._inner(0, *slots))
 
         start = add_bias(self._zeros, last=False).within(held).narrowed()
@@ -157,20 +163,30 @@ class _StepByStep:
             by_tap = weights.moved("Reshape", [sum.depth, -1]).moved("Transpose", perm=[1, 0])
             weights = by_tap.moved("Gather", taps).moved("Reshape", shape)
         else:
-            weights = self._graph.integers(np.reshape(weights, (sum.depth, -1)).T[taps].reshape(shape))
-        return [self._taps.moved("Gather", taps), weights, self._graph.integers(np.minimum(slots, 0) + 1)]
+            weights = self._graph.integers(
+                np.reshape(weights, (sum.depth, -1)).T[taps].reshape(shape)
+            )
+        return [
+            self._taps.moved("Gather", taps),
+            weights,
+            self._graph.integers(np.minimum(slots, 0) + 1),
+        ]
 
     def _inner(self, depth: int, cells: Value, weights: Value, uses: Value) -> tuple[Value, int]:
         """What the adder at this depth gives, and its binary point."""
         sum, bounds = self._sum, self._bounds
         if depth == len(self._adders):
-            term = stages.through(sum.term, self._by_depth(cells * weights), bounds.product_fraction)
+            term = stages.through(
+                sum.term, self._by_depth(cells * weights), bounds.product_fraction
+            )
             if self._slots.min() < 0:
                 term = term.where(uses.compared("Less", 1), 0)
             return term, bounds.term_fraction
         adder = self._adders[depth]
         level, known = sum.levels[adder.level], bounds.levels[adder.level]
-        is_innermost = depth + 1 == len(self._adders) or self._adders[depth + 1].level != adder.level
+        is_innermost = (
+            depth + 1 == len(self._adders) or self._adders[depth + 1].level != adder.level
+        )
         point = level.cast.type.fraction if level.cast else known.fraction
         given = known.fraction if is_innermost else point
         if adder.is_rank:

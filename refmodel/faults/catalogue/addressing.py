@@ -58,7 +58,10 @@ def _some(count: int) -> list[tuple[int, bool]]:
 def _reaches_out(gather: Gather) -> list[bool]:
     """Whether windows leave the map above or below, and at the sides."""
     sizes = gather.map_shape[1:]
-    return [bool(reads.min() < 0 or reads.max() >= n) for reads, n in zip(gather.reads, sizes, strict=True)]
+    return [
+        bool(reads.min() < 0 or reads.max() >= n)
+        for reads, n in zip(gather.reads, sizes, strict=True)
+    ]
 
 
 def paddings(subject: Subject) -> Iterator[Fault]:
@@ -78,14 +81,18 @@ def paddings(subject: Subject) -> Iterator[Fault]:
     edges = {Edge.OPPOSITE: True, Edge.MIRROR: False}
     if not repeats:
         reason = "a repeated value is in the window already" if is_maximum else None
-        yield fault("padding", (Edge.NEAREST,), change(_GATHER, edge=Edge.NEAREST), equivalent=reason)
+        yield fault(
+            "padding", (Edge.NEAREST,), change(_GATHER, edge=Edge.NEAREST), equivalent=reason
+        )
     if _reaches_out(gather)[1] and gather.map_shape[1] > 1:
         edges |= {Edge.NEXT_ROW: True, Edge.NEXT_ADDRESS: False}
     for edge, graded in edges.items():
         yield fault("padding", (edge,), change(_GATHER, edge=edge), graded=graded)
     top, left, _, _ = gather.window.padding
     if max(top, left) > 1:
-        yield fault("padding", ("two sides",), change(_GATHER, window=_moved(gather.window, top, left)))
+        yield fault(
+            "padding", ("two sides",), change(_GATHER, window=_moved(gather.window, top, left))
+        )
 
 
 def _moved(window: Window, down: int, right: int) -> Window:
@@ -93,7 +100,9 @@ def _moved(window: Window, down: int, right: int) -> Window:
     slides = []
     for slide, step in ((window.rows, down), (window.columns, right)):
         moved = slide._replace(before=slide.before - step, after=slide.after + step)
-        slides.append(moved if moved.outputs == slide.outputs else _with_outputs(moved, slide.outputs))
+        slides.append(
+            moved if moved.outputs == slide.outputs else _with_outputs(moved, slide.outputs)
+        )
     return Window(*slides)
 
 
@@ -118,9 +127,12 @@ def offsets(subject: Subject) -> Iterator[Fault]:
             yield fault("window_offset", (*step, edge), edit, graded=False)
         if is_padded:
             yield fault("window_offset", (*step, "slip"), change(_GATHER, slip=step), graded=False)
-    for name in ("stride", "dilation"):
-        old = (window.rows, window.columns)
-        new = [_with_outputs(slide._replace(**{name: 1}), slide.outputs) for slide in old]
+    old = (window.rows, window.columns)
+    ignoring = {
+        "stride": [_with_outputs(slide._replace(stride=1), slide.outputs) for slide in old],
+        "dilation": [_with_outputs(slide._replace(dilation=1), slide.outputs) for slide in old],
+    }
+    for name, new in ignoring.items():
         if any((a.reads() != b.reads()).any() for a, b in zip(old, new, strict=True)):
             yield fault("window_offset", (name,), change(_GATHER, window=Window(*new)))
 
@@ -171,7 +183,8 @@ def _reads_alike(subject: Subject, numbers: list[int], move: Move) -> bool:
     gather = gathers[0]
     pixels = gather.pixels(Positions.single(0, 0)).ravel()
     ours, theirs = (t.reshape(len(t), -1)[:, pixels[pixels >= 0]] for t in tables[0])
-    return np.array_equal(*(np.sort(cells.reshape(combine.groups, -1)) for cells in (ours, theirs)))
+    ours, theirs = (np.sort(cells.reshape(combine.groups, -1)) for cells in (ours, theirs))
+    return np.array_equal(ours, theirs)
 
 
 FAMILIES = (dropped_taps, paddings, offsets, misplaced_inputs)

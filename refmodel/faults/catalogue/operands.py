@@ -4,7 +4,17 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import product
 
-from refmodel.datapath import ForceBit, Largest, Limit, Map, MovePoint, Parameter, Reduce, Scale, Table
+from refmodel.datapath import (
+    ForceBit,
+    Largest,
+    Limit,
+    Map,
+    MovePoint,
+    Parameter,
+    Reduce,
+    Scale,
+    Table,
+)
 from refmodel.datapath.moves import First, Flip, Move, Reshape, Roll, Transpose
 from refmodel.faults.arrangement import misreadings
 from refmodel.faults.edits import Edit, Insert
@@ -30,7 +40,9 @@ def _stuck(type: NumberType) -> Iterator[ForceBit]:
 def inputs(subject: Subject) -> Iterator[Fault]:
     node, combine = subject.model, subject.model.combine
     # Bits that are only moved, or that only make an address, have no sign to get wrong.
-    only_moves = isinstance(combine, Map) and not node.stages and not any(o.stages for o in combine.operands)
+    only_moves = (
+        isinstance(combine, Map) and not node.stages and not any(o.stages for o in combine.operands)
+    )
     has_sign = not (only_moves or any(isinstance(stage, Table) for stage in node.stages))
     sources = [gather.source for gather in node.gathers]
     for source in dict.fromkeys(s for s in sources if s in subject.layer.wiring):
@@ -71,8 +83,8 @@ def weights(subject: Subject) -> Iterator[Fault]:
         arguments = ("weights", read.bits) if kind == "operand_width" else ("weights",)
         yield fault(kind, arguments, Insert(stages, (Limit(read, role="port"),), 0))
     for stage in _stuck(type):
-        arguments = ("weights", stage.bit, stage.value)
-        yield fault("stuck_bit", arguments, Insert(stages, (stage,), 0), graded=False)
+        edit = Insert(stages, (stage,), 0)
+        yield fault("stuck_bit", ("weights", stage.bit, stage.value), edit, graded=False)
 
 
 @dataclass(frozen=True)

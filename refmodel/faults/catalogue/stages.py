@@ -34,7 +34,13 @@ LIKELY_ROUNDINGS = (
     Rounding.TOWARD_ZERO,
 )
 ROUNDINGS = tuple(dict.fromkeys((*LIKELY_ROUNDINGS, *Rounding)))
-_OVERFLOWS = (Overflow.WRAP, Overflow.SATURATE, Overflow.SATURATE_SYMMETRIC, Overflow.KEEP_SIGN, Overflow.ZERO)
+_OVERFLOWS = (
+    Overflow.WRAP,
+    Overflow.SATURATE,
+    Overflow.SATURATE_SYMMETRIC,
+    Overflow.KEEP_SIGN,
+    Overflow.ZERO,
+)
 _GRADED_SHIFT, _GUESSED_SHIFT = 4, 8  # bits, either way
 _FAINT_BITS = 8  # an error this far below an output step shows too seldom to be graded
 _TRIED_INPUT_BITS = 16  # unless every input can be tried
@@ -75,7 +81,9 @@ def _rounding_edits(node: Node, spot: Spot, **values: Any) -> list[Edit]:
     for stage in part_at(node, wire) if rule else ():
         if isinstance(stage, Offset) and stage.table == spot.stage.table and stage.amount.stages:
             mode = rule if isinstance(rule, Rounding) else Rounding.FLOOR
-            edits.append(change((*wire, stage.label, "amount", "stages", ("", "line up")), rounding=mode))
+            edits.append(
+                change((*wire, stage.label, "amount", "stages", ("", "line up")), rounding=mode)
+            )
     return edits
 
 
@@ -95,7 +103,10 @@ def _of_scale(node: Node, spot: Spot, scale: Scale) -> Iterator[Fault]:
     shares_modes = spot.wire[-1] == "negative" and part_at(node, spot.wire[:-1]).positive
     is_last = table in ("output", "index")
     if not shares_modes and (is_last or scale.can_round(fraction)):
-        kind, graded = "product_rounding" if table == "product" else "rounding", not _is_faint(node, spot)
+        kind, graded = (
+            "product_rounding" if table == "product" else "rounding",
+            not _is_faint(node, spot),
+        )
         for values, is_likely in _other_roundings(scale, fraction):
             edits = _rounding_edits(node, spot, **values)
             yield fault(kind, (table, *values.items()), *edits, graded=graded and is_likely)
@@ -104,10 +115,14 @@ def _of_scale(node: Node, spot: Spot, scale: Scale) -> Iterator[Fault]:
         near = [sign * size for size in range(1, _GUESSED_SHIFT + 1) for sign in (1, -1)]
         for error in dict.fromkeys((*near, -dropped or 1)):
             shift = (scale.shift or Parameter.of(0)).then(Offset(Parameter.of(error)))
-            graded = abs(error) <= (_GRADED_SHIFT if is_last else 1) or (is_last and error == -dropped)
+            graded = abs(error) <= (_GRADED_SHIFT if is_last else 1) or (
+                is_last and error == -dropped
+            )
             yield fault("shift", (table, error), change(spot.path, shift=shift), graded=graded)
     constants = {"multiplier": scale.multiplier, "shift": scale.shift}
-    firsts = {key: replace(p, moves=(First(),)) for key, p in constants.items() if p and len(p.values) > 1}
+    firsts = {
+        key: replace(p, moves=(First(),)) for key, p in constants.items() if p and len(p.values) > 1
+    }
     if firsts:
         yield fault("channel_scale", (table,), change(spot.path, **firsts))
 
@@ -177,7 +192,9 @@ def _of_offset(node: Node, spot: Spot, offset: Offset) -> Iterator[Fault]:
 def _of_activation(node: Node, spot: Spot) -> Iterator[Fault]:
     stage = spot.stage
     if isinstance(stage, BySign):
-        straight = change(spot.path, negative=stage.positive) if stage.positive else Remove(spot.path)
+        straight = (
+            change(spot.path, negative=stage.positive) if stage.positive else Remove(spot.path)
+        )
         yield fault("activation", stage.label, straight)
         to_zero = (*stage.positive, Clamp(0, role="activation"))
         yield fault("activation", (*stage.label, "relu"), change(spot.path, negative=to_zero))
@@ -193,7 +210,9 @@ def _of_activation(node: Node, spot: Spot) -> Iterator[Fault]:
 def _of_shifts(spot: Spot, shifts: Shifts) -> Iterator[Fault]:
     for mode in LIKELY_ROUNDINGS:
         if mode != shifts.rounding:
-            yield fault("rounding", (shifts.table, ("rounding", mode)), change(spot.path, rounding=mode))
+            yield fault(
+                "rounding", (shifts.table, ("rounding", mode)), change(spot.path, rounding=mode)
+            )
     for error in (1, -1):
         places = tuple(n + error for n in shifts.places)
         yield fault("shift", (shifts.table, error), change(spot.path, places=places))

@@ -79,7 +79,9 @@ def products(subject: Subject) -> Iterator[Fault]:
         type = NumberType(True, exact.signed_bits - dropped + 1, point - dropped)
         for mode in LIKELY_ROUNDINGS if dropped == usual else _PRODUCT_ROUNDINGS:
             graded = dropped == usual or (mode.is_blind and (dropped > usual or not is_coarse))
-            yield fault("product_rounding", (dropped, mode), _casting(Cast(type, mode)), graded=graded)
+            yield fault(
+                "product_rounding", (dropped, mode), _casting(Cast(type, mode)), graded=graded
+            )
     needed = NumberType.holding(exact, point)
     for bits in range(needed.bits - 1, max(needed.bits // 2 - 2, 1), -1):
         edit = _casting(Cast(replace(needed, bits=bits), overflow=Overflow.WRAP))
@@ -94,7 +96,9 @@ def products(subject: Subject) -> Iterator[Fault]:
 
 def early_division(subject: Subject) -> Iterator[Fault]:
     node, sum = subject.model, subject.model.combine
-    divisors = [stage.divisor for stage in node.stages if isinstance(stage, Scale) and stage.divisor]
+    divisors = [
+        stage.divisor for stage in node.stages if isinstance(stage, Scale) and stage.divisor
+    ]
     if not isinstance(sum, Reduce) or not divisors or sum.spill:
         return
     count, bounds = divisors[0].bounds.range.high, sum.inside
@@ -154,7 +158,7 @@ def bias_values(subject: Subject) -> Iterator[Fault]:
     def reading(*stages: Stage) -> Insert:
         return Insert((*path, "stages"), stages, 0)
 
-    channels, rows, columns = sum.taps.shape
+    channels = sum.taps.shape[0]
     if channels > 1 and node.gathers[0].window:
         repeated = reading(Scale(multiplier=Parameter.of(channels), role="repeat"))
         yield fault("bias_position", ("each channel",), repeated)
@@ -193,7 +197,10 @@ def loop_orders(subject: Subject) -> Iterator[Fault]:
     for terms, unrolled in graded + (guesses if sum.accumulator.each else []):
         if unrolled > len(terms):
             continue
-        taps, levels = Order(terms, TAP_AXES, sum.taps.shape), (Level(unrolled),) if unrolled else ()
+        taps, levels = (
+            Order(terms, TAP_AXES, sum.taps.shape),
+            (Level(unrolled),) if unrolled else (),
+        )
         steps = replace(sum, taps=taps, levels=levels).steps
         if (key := (steps.shape, steps.tobytes())) not in seen:
             seen.add(key)
@@ -214,7 +221,17 @@ def uncleared(subject: Subject) -> Iterator[Fault]:
         yield fault("accumulator_not_cleared", (carry,), change(COMBINE, carry=carry))
         if isinstance(combine, Reduce) and combine.bias:
             outside = replace(carry, bias_again=False)
-            yield fault("accumulator_not_cleared", (outside,), change(COMBINE, carry=outside), graded=False)
+            yield fault(
+                "accumulator_not_cleared", (outside,), change(COMBINE, carry=outside), graded=False
+            )
 
 
-FAMILIES = (casts_left_out, products, early_division, bias_places, bias_values, loop_orders, uncleared)
+FAMILIES = (
+    casts_left_out,
+    products,
+    early_division,
+    bias_places,
+    bias_values,
+    loop_orders,
+    uncleared,
+)

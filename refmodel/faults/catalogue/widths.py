@@ -33,7 +33,9 @@ def accumulators(subject: Subject) -> Iterator[Fault]:
     can_wrap_once = not (bounds.overflows or sees_sign or sum.spill or sum.accumulator.after)
     for signed in dict.fromkeys((is_signed, True)):
         needed = max(held.signed_bits - (not signed), 1)
-        graded = max(needed, min(any_weights - (not signed), rule.type.bits if rule else any_weights))
+        graded = max(
+            needed, min(any_weights - (not signed), rule.type.bits if rule else any_weights)
+        )
         wider = range(needed, max(needed + _SPARE_BITS, graded, 32) + 1)
         for bits in dict.fromkeys((*range(needed - 1, 1, -1), *wider, *_ROUND_WIDTHS)):
             type = NumberType(signed, bits, bounds.fraction)
@@ -95,7 +97,9 @@ def partial_sums(subject: Subject) -> Iterator[Fault]:
                     levels["tree"] = Level(loops, stages, is_tree=True)
                 for how, level in levels.items():
                     edit = change(COMBINE, levels=(level,), taps=taps)
-                    yield fault("accumulator_width", (name, how, bits, overflow), edit, graded=False)
+                    yield fault(
+                        "accumulator_width", (name, how, bits, overflow), edit, graded=False
+                    )
     yield from _per_step(sum)
 
 
@@ -120,18 +124,24 @@ def _per_step(sum: Reduce) -> Iterator[Fault]:
     """A running sum that is cut only between the passes of a loop, or only after each channel."""
     bounds, taps = sum.inside, sum.taps
     loops = [n + 1 for n in range(sum.outer_loops) if taps.trimmed().extents[n] > 1]
-    is_by_channel = str(taps) == "channel,i,j" and not sum.levels and len(loops) > 1 and loops[0] == 1
+    is_by_channel = (
+        str(taps) == "channel,i,j" and not sum.levels and len(loops) > 1 and loops[0] == 1
+    )
     for bits in _narrower(bounds.partial.range.signed_bits):
         type = NumberType(True, bits, bounds.fraction)
         for count in dict.fromkeys((*loops[:1], *loops[-1:])):
             for overflow in _RULES:
                 spill = Spill(count, cast_stages(Cast(type, overflow=overflow), "spill"))
                 arguments = ("spill", str(taps.terms[count - 1]), bits, overflow)
-                yield fault("accumulator_width", arguments, change(COMBINE, spill=spill), graded=False)
+                yield fault(
+                    "accumulator_width", arguments, change(COMBINE, spill=spill), graded=False
+                )
         if is_by_channel:
             saturates = change(ACCUMULATOR, each=cast_stages(Cast(type), "accumulator"))
             by_channel = change(COMBINE, levels=(Level(2),))
-            yield fault("accumulator_width", ("by channel", bits), saturates, by_channel, graded=False)
+            yield fault(
+                "accumulator_width", ("by channel", bits), saturates, by_channel, graded=False
+            )
 
 
 def _narrower(needed: int) -> list[int]:

@@ -7,7 +7,17 @@ from math import gcd
 
 import numpy as np
 
-from refmodel.datapath import Bounds, Chain, Edge, Largest, Positions, Reduce, Scale, Scope, cast_stages
+from refmodel.datapath import (
+    Bounds,
+    Chain,
+    Edge,
+    Largest,
+    Positions,
+    Reduce,
+    Scale,
+    Scope,
+    cast_stages,
+)
 from refmodel.datapath.moves import PADDING
 from refmodel.datapath.stages import last_limits
 from refmodel.faults.proofs.roundings import TIE, dropped_quarters
@@ -55,26 +65,34 @@ class Coverage:
         hits["lowest sum"] += _count(combined == node.combine.bounds.range.low)
         hits["highest sum"] += _count(combined == node.combine.bounds.range.high)
         self._add_stages(combined, Scope(self._subject.arguments(maps)))
-        hits["all-negative pool windows"] += _count(combined < self._subject.layer.source.zero_point)
+        hits["all-negative pool windows"] += _count(
+            combined < self._subject.layer.source.zero_point
+        )
         sum = node.combine
         if isinstance(sum, Reduce) and sum.inside.rule and self._can_recover:
             rule = sum.inside.rule
             type = replace(rule.type, signed=True, bits=sum.inside.partial.range.signed_bits + 1)
             roomy = replace(sum.accumulator, each=cast_stages(replace(rule, type=type), ""))
-            unlimited = self._subject.combined(replace(node, combine=replace(sum, accumulator=roomy)), maps)
+            unlimited = self._subject.combined(
+                replace(node, combine=replace(sum, accumulator=roomy)), maps
+            )
             hits["saturate, then recover"] += _count(unlimited.clip(*rule.range) != combined)
         if self._corners:
             gather, x = replace(node.gathers[0], edge=Edge.PADDING), maps[self._subject.sources[0]]
             at = Positions(np.arange(len(x)).reshape(-1, 1, 1), *self._corners)
             is_lively = gather.cells(x, at).values != self._subject.layer.source.zero_point
-            hits["padded corners"] += _count((is_lively & (gather.pixels(at) != PADDING)).any(axis=(0, 1, 2)))
+            hits["padded corners"] += _count(
+                (is_lively & (gather.pixels(at) != PADDING)).any(axis=(0, 1, 2))
+            )
 
     def _add_stages(self, combined: Array, scope: Scope) -> None:
         stages, source = self._node.stages, self._node.combine.bounds
         if self._scale is not None:
             before, scale = stages[: self._scale], stages[self._scale]
             assert isinstance(scale, Scale)
-            ways = (replace(scale, rounding=mode) for mode in (Rounding.HALF_UP, Rounding.HALF_DOWN))
+            ways = (
+                replace(scale, rounding=mode) for mode in (Rounding.HALF_UP, Rounding.HALF_DOWN)
+            )
             up, down = (Chain((*before, way), source)(combined, scope) for way in ways)
             self._hits["positive ties"] += _count((up != down) & (up > 0))
             self._hits["negative ties"] += _count((up != down) & (up <= 0))
@@ -154,9 +172,12 @@ class Coverage:
 def _has_ties(scale: Scale, given: Bounds) -> bool:
     if scale.scaling is not Scaling.ONCE or not is_fixed((scale,)):
         return scale.can_round(given.fraction)
-    pairs = set(zip(*map(np.ravel, np.broadcast_arrays(*scale.factor(given.fraction))), strict=True))
+    pairs = set(
+        zip(*map(np.ravel, np.broadcast_arrays(*scale.factor(given.fraction))), strict=True)
+    )
     return any(
-        TIE in dropped_quarters(0, times, over) and over // gcd(times, over) <= 2 * given.range.magnitude
+        TIE in dropped_quarters(0, times, over)
+        and over // gcd(times, over) <= 2 * given.range.magnitude
         for times, over in pairs
     )
 

@@ -86,8 +86,7 @@ def grade(
 class _Grading:
     def __init__(self, network: Network, files: Mapping[str, Storage]) -> None:
         self._circuit = subjects(network, files)
-        read = {source for subject in self._circuit for source in subject.sources}
-        self._observed = tuple(s.name for s in self._circuit if s.name not in read)
+        self._observed = tuple(network.outputs)
         self._faults = [f for s in self._circuit for f in catalogue.faults(s, graded_only=True)]
         self._open = dict.fromkeys(self._faults)
         self._proved: dict[Planted, tuple[str, str]] = {}
@@ -143,9 +142,13 @@ class _Grading:
         every fault would look caught. Returns what the node combines."""
         model, golden = subject.model, maps[self._circuit[-1].name]
         combined = subject.combined(model, maps)
-        is_right = np.array_equal(finished(model, combined, Scope(subject.arguments(maps))), maps[subject.name])
+        is_right = np.array_equal(
+            finished(model, combined, Scope(subject.arguments(maps))), maps[subject.name]
+        )
         for probe in (probe for probe in probes if probe.reaches(subject.name)):
-            is_right &= np.array_equal(next(probe.outputs(subject.name, [model])), probe.pick(golden))
+            is_right &= np.array_equal(
+                next(probe.outputs(subject.name, [model])), probe.pick(golden)
+            )
         if not is_right:
             raise CheckError(
                 f"with no fault planted, {subject.layer.name} does not give the set's golden "
@@ -185,8 +188,15 @@ class _Grading:
             if reason is None:
                 continue
             del self._open[fault]
-            general = reason if is_loose else for_any_weights.verdict(fault.fault, loose(fault.node)).reason
-            self._proved[fault] = ("equivalent", general) if general else ("dormant", reason)
+            general = (
+                reason
+                if is_loose
+                else for_any_weights.verdict(fault.fault, loose(fault.node)).reason
+            )
+            if general:
+                self._proved[fault] = "equivalent", general
+            else:
+                self._proved[fault] = "dormant", f"with these weights, {reason}"
 
     def _try_whole_cases(self, subject: Subject, maps: Maps, combined: Array, watch: bool) -> None:
         name, model = subject.name, subject.model
@@ -201,14 +211,18 @@ class _Grading:
             if not cases.any():
                 continue
             if fault in self._proved:
-                raise CheckError(f'"{sentence(fault)}" was proved unable to show, and yet it does. {_OUR_FAULT}')
+                raise CheckError(
+                    f'"{sentence(fault)}" was proved unable to show, and yet it does. {_OUR_FAULT}'
+                )
             golden = {key: values[cases] for key, values in maps.items()}
             faulty = Replay(self._circuit, {})(golden, {name: outputs[cases]})
             changed = [s.name for s in self._circuit if faulty[s.name] is not golden[s.name]]
             if set(changed) & set(self._observed):
                 del self._open[fault]
             else:
-                self._hidden_by[fault] = next(s.layer.name for s in self._circuit if changed[-1] in s.sources)
+                self._hidden_by[fault] = next(
+                    s.layer.name for s in self._circuit if changed[-1] in s.sources
+                )
 
     def _try_moves(self, maps: Maps) -> None:
         for name, move in self._moves:

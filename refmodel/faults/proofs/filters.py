@@ -118,7 +118,9 @@ class Filters:
         if not self.is_transparent or (of_steps and not self.has_fixed_bias):
             return [ALL_QUARTERS] * sum.depth
         is_product = not of_steps or (sum.product is None and sum.steps.shape[1] == 1)
-        unit = 1 << max((bounds.term_fraction if of_steps else bounds.product_fraction) - fraction, 0)
+        unit = 1 << max(
+            (bounds.term_fraction if of_steps else bounds.product_fraction) - fraction, 0
+        )
         spacing = self.spacing if not of_steps or sum.product is None else self.spacing * 0 + 1
         # A tie needs all the low zeros of half the unit, from the weight and the input together.
         can_tie = (sum.matrix & -sum.matrix).max(axis=1).astype(object) * bounds.operands.magnitude
@@ -194,22 +196,21 @@ class Filters:
             return self.each(False)
         steps, start = self.bounds.steps, self.bounds.bias
         starts_inside = start.inside(self.rule.range) & (not self.sum.bias_is_last)
-        rising = self.each((steps.low >= 0).all(axis=2)) & self.each(starts_inside | (start.low >= 0))
-        falling = self.each((steps.high <= 0).all(axis=2)) & self.each(starts_inside | (start.high <= 0))
+        rising = self.each((steps.low >= 0).all(axis=2)) & self.each(
+            starts_inside | (start.low >= 0)
+        )
+        falling = self.each((steps.high <= 0).all(axis=2)) & self.each(
+            starts_inside | (start.high <= 0)
+        )
         return self.each(rising | falling)
-
-    @cached_property
-    def step_of(self) -> Array:
-        """The number of the step that adds each tap."""
-        steps = self.sum.steps
-        numbers = np.empty(np.prod(self.sum.taps.shape) + 1, np.int64)
-        numbers[steps] = np.arange(len(steps))[:, None]
-        return numbers[:-1]
 
     def lattice(self, filter: int, unlimited: bool) -> Lattice:
         """Its results or, if `unlimited`, what they would be if the accumulator had room."""
         bounds = self.bounds
-        low, high = (int(self.each(end)[filter]) for end in (bounds.total if unlimited else bounds.result)[:2])
+        low, high = (
+            int(self.each(end)[filter])
+            for end in (bounds.total if unlimited else bounds.result)[:2]
+        )
         is_exact = self.is_transparent and self.has_fixed_bias
         is_exact = is_exact and self.exact_products[filter] and self.exact_steps[filter]
         if not is_exact or (bounds.overflows and not unlimited):

@@ -31,7 +31,7 @@ from refmodel.faults.fault import Fault
 from refmodel.faults.proofs.filters import Filters, with_weights
 from refmodel.faults.proofs.same_outputs import Endings, Verdict
 from refmodel.faults.proofs.same_sums import Relation
-from refmodel.faults.proofs.search import Lattice, differences
+from refmodel.faults.proofs.search import Lattice, Patience, differences
 from refmodel.faults.proofs.simple import split
 from refmodel.faults.proofs.transfer import at_position, flat_values, one_channel
 from refmodel.faults.subject import carries, finished
@@ -49,6 +49,7 @@ class Prover:
         self._model, self._channels = model, model.output.shape[0]
         self._combine, self._ending = split(model)
         self._known: dict[tuple[Position, bool], Filters] = {}
+        self._patience = Patience()
         self._pickers: dict[Position, Rewriter] = {}
 
     def verdict(self, fault: Fault, faulty: Node) -> Verdict:
@@ -87,15 +88,17 @@ class Prover:
             lattice, point = Lattice(*a.type.range, 1), a.type.fraction
             rows = {one_channel((*a.stages, *b.stages), c)[1]: c for c in range(self._channels)}
             for channel in rows.values() if not alike(a, b) else ():
-                stages = (one_channel(each.stages, channel)[0] for each in (a, b))
-                if differences(*stages, lattice, point) != []:  # type: ignore[call-arg,arg-type]
+                first, second = (one_channel(each.stages, channel)[0] for each in (a, b))
+                if differences(first, second, lattice, point, self._patience) != []:
                     return False
         return True
 
-    def _same_values(self, position: Position, mask: Array | None, ours: Stages, theirs: Stages) -> Verdict:
+    def _same_values(
+        self, position: Position, mask: Array | None, ours: Stages, theirs: Stages
+    ) -> Verdict:
         filters = self._filters(position, mask)
         bounds = filters.bounds.result if filters else self._combine.bounds
-        endings = Endings(ours, theirs, bounds, bounds)
+        endings = Endings(ours, theirs, bounds, bounds, self._patience)
         lows, highs = (np.broadcast_to(end.ravel(), self._channels) for end in bounds[:2])
         for channel, ends in enumerate(zip(lows, highs, strict=True)):
             lattice = filters.lattice(channel, unlimited=False) if filters else Lattice(*ends, 1)
@@ -108,7 +111,9 @@ class Prover:
         ours, own_ending = self._filters(position, mask), self._pickers[position](self._ending)
         can_relate = isinstance(combine, Reduce) and _can_relate(combine, kept)
         if ours is None or not (can_relate and _can_relate(ours.sum, np.array(True))):
-            endings = Endings(own_ending, ending, self._combine.bounds, combine.bounds)
+            endings = Endings(
+                own_ending, ending, self._combine.bounds, combine.bounds, self._patience
+            )
             for channel in range(self._channels):
                 endings.add(channel, None)
             return endings.verdict()
@@ -118,7 +123,9 @@ class Prover:
         ending = own_ending if same_ending else ending
         theirs = Filters(_masked(combine, kept), ending)
         relation, point = Relation(ours, theirs), ours.bounds.fraction
-        endings = Endings(own_ending, ending, ours.bounds.result, theirs.bounds.result)
+        endings = Endings(
+            own_ending, ending, ours.bounds.result, theirs.bounds.result, self._patience
+        )
         offsets = theirs.bias(point) - ours.bias(point)
         for channel in range(self._channels):
             if same_ending and relation.equal[channel]:
@@ -149,14 +156,18 @@ class Prover:
         dropped = faulty.gathers[0].dropped
         if isinstance(sum, Reduce) and dropped and sum.weights.is_fixed:
             is_zero = not sum.matrix[:, dropped.mask(sum.taps.shape).ravel()].any()
-            return "its weights are zero" if is_zero else None
+            return "nothing is multiplied there but zeros" if is_zero else None
         if fault.kind == "loop_order" and isinstance(sum, Reduce) and sum.inside.is_linear:
             return "the sum is exact, in any order"
         if not isinstance(edit, Change) or len(edit.path) != 2 or edit.path[0] != "stages":
             return None
         stage = part_at(model, edit.path)
         given = model.chain.bounds[model.stages.index(stage)]
-        if fault.kind == "rounding" and isinstance(stage, Scale) and not stage.can_round(given.fraction):
+        if (
+            fault.kind == "rounding"
+            and isinstance(stage, Scale)
+            and not stage.can_round(given.fraction)
+        ):
             return "no bits are dropped"
         if fault.kind == "overflow" and isinstance(stage, Limit) and stage.is_idle(given):
             return f"no result is outside {stage.type}"
@@ -206,7 +217,9 @@ class Prover:
             )
             if not is_like:
                 return verdict
-        differs = (self._outputs(model, stored) != self._outputs(faulty, stored)).any(axis=(1, 2, 3))
+        differs = (self._outputs(model, stored) != self._outputs(faulty, stored)).any(
+            axis=(1, 2, 3)
+        )
         if differs.any():
             return replace(verdict, window=[x[..., differs.argmax(), 0, 0] for x in stored])
         return Verdict(f"all {len(differs):,} inputs of a window were tried")
@@ -221,12 +234,16 @@ class Prover:
         model, combine = self._model, self._model.combine
         if model.varying or _positional(model):
             return None
-        groups, shape = 1, (1, 1, 1)  # the arithmetic broadcasts one channel over all
+        groups = 1  # the arithmetic broadcasts one channel over all
+        shape: tuple[int, ...] = (1, 1, 1)
         if isinstance(combine, OverTaps):
             groups, shape = combine.groups, combine.taps.shape
         taps, types = prod(shape), [operand.type for operand in combine.operands]
         bits = taps * sum(type.bits for type in types)
-        if bits > TRIED_BITS or max(groups * taps, self._channels * (groups > 1)) << bits > _MOST_TRIALS:
+        if (
+            bits > TRIED_BITS
+            or max(groups * taps, self._channels * (groups > 1)) << bits > _MOST_TRIALS
+        ):
             return None
         grids = np.indices([1 << type.bits for type in types for _ in range(taps)])
         cells = []
@@ -249,7 +266,9 @@ class _Windows:
         self._kinds = rows, columns
         self.count = int((rows.max() + 1) * (columns.max() + 1))
         self.has_whole = all(each.all(axis=1).any() for each in inside)
-        self.are_all_whole = all(each.all() for each in inside) and not any(m.pads for m in gather.moves)
+        self.are_all_whole = all(each.all() for each in inside) and not any(
+            m.pads for m in gather.moves
+        )
 
     def firsts(self, constants: list[Parameter]) -> list[Position]:
         """The first position of each kind, among which these constants differ too."""
@@ -263,7 +282,9 @@ class _Windows:
 
     def mask(self, position: Position) -> Array:
         """[1, i, j]: the cells that are inside the map."""
-        return np.asarray(self._gather.pixels(Positions.single(*position))[None, ..., 0, 0, 0] != PADDING)
+        return np.asarray(
+            self._gather.pixels(Positions.single(*position))[None, ..., 0, 0, 0] != PADDING
+        )
 
 
 def _positional(tree: object) -> list[Parameter]:

@@ -7,7 +7,8 @@ from math import gcd
 import numpy as np
 
 from refmodel.datapath import Bounds, Offset, Parameter, Stages
-from refmodel.faults.proofs.search import Lattice, differences
+from refmodel.datapath.parts import alike
+from refmodel.faults.proofs.search import Lattice, Patience, differences
 from refmodel.faults.proofs.transfer import flat_values, one_channel
 from refmodel.fixed import Array
 
@@ -29,11 +30,14 @@ class Verdict:
 class Endings:
     """Gathers, channel by channel, what the two rows of stages must be shown to agree on."""
 
-    def __init__(self, stages: Stages, other: Stages, ours: Bounds, theirs: Bounds) -> None:
+    def __init__(
+        self, stages: Stages, other: Stages, ours: Bounds, theirs: Bounds, patience: Patience
+    ) -> None:
         self._stages, self._bounds = (stages, other), (ours, theirs)
         self._jobs: dict[tuple[object, ...], list[tuple[int, Lattice]]] = {}
         self._open: list[int] = []
-        self._are_constant = False
+        self._patience = patience
+        self._are_constant, self._are_alike = False, alike(stages, other)
         parameters = (p for stage in (*stages, *other) for p in stage.parameters)
         self._is_per_channel = any(p.values.ndim > 1 and len(p.values) > 1 for p in parameters)
 
@@ -43,7 +47,7 @@ class Endings:
             self._are_constant = True
         elif lattice is None:
             self._open.append(channel)
-        elif (offset or self._stages[0] != self._stages[1]) and not self._open:
+        elif (offset or not self._are_alike) and not self._open:
             own = [one_channel(s, channel)[1] for s in self._stages] if self._is_per_channel else []
             self._jobs.setdefault((offset, *own), []).append((channel, lattice))
 
@@ -72,8 +76,9 @@ class Endings:
         if found.channels:
             return found
         if self._jobs:
-            values = self._bounds[0].range
-            return Verdict(f"every value before rounding ({values}) gives the same output")
+            return Verdict(
+                "every value that can occur before the output stage gives the same output"
+            )
         lost = ", or is lost in an output that never changes" if self._are_constant else ""
         return Verdict(f"each sum is unchanged, as far as the output can show{lost}")
 
@@ -81,4 +86,4 @@ class Endings:
         ours, theirs = (one_channel(stages, channel)[0] for stages in self._stages)
         if offset:
             theirs = (Offset(Parameter.of(offset)), *theirs)
-        return differences(ours, theirs, lattice, self._bounds[0].fraction)
+        return differences(ours, theirs, lattice, self._bounds[0].fraction, self._patience)

@@ -72,9 +72,13 @@ class Relation:
             return self._each(alike(self._a.bias, self._b.bias))
         finest = max(ours.bounds.exact_fraction, theirs.bounds.exact_fraction)
         # A constant that is added before a shift counts in the bias's own steps.
-        is_named = all(side.rule is None or isinstance(side.rule.rounding, Rounding) for side in (ours, theirs))
+        is_named = all(
+            side.rule is None or isinstance(side.rule.rounding, Rounding) for side in (ours, theirs)
+        )
         points = [sum.bias and sum.bias.point for sum in (self._a, self._b)]
-        return self._each((ours.bias(finest) == theirs.bias(finest)) & (is_named or points[0] == points[1]))
+        return self._each(
+            (ours.bias(finest) == theirs.bias(finest)) & (is_named or points[0] == points[1])
+        )
 
     @cached_property
     def _same_terms(self) -> Array:
@@ -91,7 +95,9 @@ class Relation:
             same = self._each(same_inputs | (self._ours.spacing == 0))
         same = same & (a.matrix == b.matrix).all(axis=1)
         same &= a.inside.product_fraction == b.inside.product_fraction
-        return self._each(same & self._same_products if self._are_transparent and same.any() else same)
+        return self._each(
+            same & self._same_products if self._are_transparent and same.any() else same
+        )
 
     @cached_property
     def _same_products(self) -> Array:
@@ -107,13 +113,17 @@ class Relation:
             limits = limits | self._each(are_same.all(axis=2))
         quarters = ours.remainders(a.type.fraction, of_steps=False)
         negative = self._each((products.low < 0).any(axis=2))
-        return self._each(both_exact | (limits & _agree((a.rounding, b.rounding), negative, quarters)))
+        return self._each(
+            both_exact | (limits & _agree((a.rounding, b.rounding), negative, quarters))
+        )
 
     def _congruent(self, period: int) -> Array:
         """Whether the two sums of products differ only by multiples of the period."""
         ours, theirs, point = self._ours, self._theirs, self._ours.bounds.product_fraction
         lost_bits = _lost_bits(self._a.operands[0].stages, self._b.operands[0].stages)
-        is_comparable = self._are_transparent and self._same_point and point == theirs.bounds.product_fraction
+        is_comparable = (
+            self._are_transparent and self._same_point and point == theirs.bounds.product_fraction
+        )
         if not is_comparable or lost_bits is None or ours.bounds.fraction < point:
             return self._each(False)
         period = max(period >> ours.bounds.fraction - point, 1)
@@ -137,10 +147,17 @@ class Relation:
         if rule is None or mode is None or not self._same_point:
             return self._each(False)
         if mode == rule.rounding:
-            return self._each(isinstance(mode, Rounding) or ours.bounds.step_fraction == theirs.bounds.step_fraction)
-        pairs = zip(*(side.remainders(ours.bounds.fraction, True) for side in (ours, theirs)), strict=True)
+            return self._each(
+                isinstance(mode, Rounding)
+                or ours.bounds.step_fraction == theirs.bounds.step_fraction
+            )
+        pairs = zip(
+            *(side.remainders(ours.bounds.fraction, True) for side in (ours, theirs)), strict=True
+        )
         quarters = [tuple(sorted({*first, *second})) for first, second in pairs]
-        return _agree((rule.rounding, mode), ours.can_be_negative | theirs.can_be_negative, quarters)
+        return _agree(
+            (rule.rounding, mode), ours.can_be_negative | theirs.can_be_negative, quarters
+        )
 
     @cached_property
     def _rounds_alike(self) -> Array:
@@ -157,7 +174,8 @@ class Relation:
             return self._each(neither)
         is_blind = np.logical_or.reduce([self._steps_agree(mode) for mode in _BLIND])
         trees = [
-            {frozenset(step[step >= 0].tolist()) for step in sum.steps} for sum in (self._a, self._b)
+            {frozenset(step[step >= 0].tolist()) for step in sum.steps}
+            for sum in (self._a, self._b)
         ]
         same_trees = trees[0] == trees[1] or bounds.step_fraction <= bounds.fraction
         return self._each(neither | (self._rounds_alike & is_blind & same_trees))
@@ -173,14 +191,14 @@ class Relation:
 
     @cached_property
     def _same_order(self) -> Array:
-        ours, a = self._ours, self._a
+        a = self._a
         if np.array_equal(a.steps, self._b.steps):
             return self._each(True)
         if not self._are_transparent:
             return self._each(False)
         # Taps of weight zero aside, each must share or follow a step as it does in the other.
-        order = ours.step_of.argsort(kind="stable")
-        steps = np.array([ours.step_of[order], self._theirs.step_of[order]])
+        order = a.step_of.argsort(kind="stable")
+        steps = np.array([a.step_of[order], self._b.step_of[order]])
         moves = (np.sign(np.diff(steps[:, used])) for used in a.matrix[:, order] != 0)
         return np.array([np.array_equal(*each) for each in moves])
 
@@ -197,7 +215,9 @@ class Relation:
         starts_inside = self._each(ours.bounds.bias.inside(inner))
         if a.range.high == b.range.high:
             return self._each(starts_inside & ours.unseen_below(inner.low))
-        return self._each(a.range.low == b.range.low and starts_inside & ours.unseen_above(inner.high))
+        return self._each(
+            a.range.low == b.range.low and starts_inside & ours.unseen_above(inner.high)
+        )
 
 
 def _lost_bits(ours: Stages, theirs: Stages) -> int | None:
@@ -236,4 +256,6 @@ def _agree(
     if modes[0] == modes[1]:
         return np.ones(len(quarters), bool)
     cases = zip(negative.tolist(), quarters, strict=True)
-    return np.array([all(modes_agree(modes, sign, kinds) for sign in {False, below}) for below, kinds in cases])
+    return np.array(
+        [all(modes_agree(modes, sign, kinds) for sign in {False, below}) for below, kinds in cases]
+    )

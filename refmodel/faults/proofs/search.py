@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from refmodel.datapath import QUARTERS, Bounds, Chain, Scale, Stage, Stages, carrier
+from refmodel.datapath import QUARTERS, Bounds, BySign, Chain, Scale, Stage, Stages, carrier
 from refmodel.datapath.parts import alike
 from refmodel.faults.proofs.roundings import ALL_QUARTERS, dropped_quarters, modes_agree, named
 from refmodel.faults.proofs.transfer import Point, Transfer, is_uniform, simplest, with_offsets_late
@@ -18,7 +18,8 @@ from refmodel.fixed import Array, Range, Rounding, Scaling
 
 _WAYS = 8
 _PIECES_AT_ONCE = 2048
-_PATIENCE = 3_000_000  # inputs tried
+_MOST_TRIED = 3_000_000  # inputs, in one search
+_LEAST_TRIED = 30_000  # even after others have used up all the patience
 _SLOWDOWN = 30  # of Python integers
 
 
@@ -30,43 +31,61 @@ class Lattice(NamedTuple):
     step: int
 
 
-def differences(ours: Stages, theirs: Stages, lattice: Lattice, fraction: int) -> list[int] | None:
+class Patience:
+    """How many inputs the searches for one node's faults may still try in vain."""
+
+    def __init__(self) -> None:
+        self.left = 2 * _MOST_TRIED
+
+
+def differences(
+    ours: Stages, theirs: Stages, lattice: Lattice, fraction: int, patience: Patience
+) -> list[int] | None:
     """For one channel, inputs at which the two differ. An empty list proves that there are none."""
     source = Bounds.between(Range(lattice.low, lattice.high), fraction)
     a, b = (with_offsets_late(simplest(stages, source), source) for stages in (ours, theirs))
     if alike(a, b):
         return []
-    shared = next((n for n, pair in enumerate(zip(a, b, strict=False)) if not alike(*pair)), min(len(a), len(b)))
+    shared = next(
+        (n for n, pair in enumerate(zip(a, b, strict=False)) if not alike(*pair)),
+        min(len(a), len(b)),
+    )
     zero = np.zeros(1, object)
     is_searchable = is_uniform((*a, *b))
-    if not is_searchable or any(stage.segments(zero) is not None for stage in a[:shared]):
-        # Whatever the shared stages give, the rest may treat it alike.
-        if _are_equal(a[shared:], b[shared:], Chain(a[:shared], source).result):
-            return []
-    return _Search(a, b, lattice, fraction).run() if is_searchable else None
+    jumps = not is_searchable or any(stage.segments(zero) is not None for stage in a[:shared])
+    # Whatever the shared stages give, the rest may treat it alike.
+    if jumps and _are_equal(a[shared:], b[shared:], Chain(a[:shared], source).result, patience):
+        return []
+    return _Search(a, b, lattice, fraction).run(patience) if is_searchable else None
 
 
-def _are_equal(a: Stages, b: Stages, source: Bounds) -> bool:
+def _are_equal(a: Stages, b: Stages, source: Bounds, patience: Patience) -> bool:
     """For any input within the bounds, and any values of the constants that vary."""
     if a and b and not is_uniform((a[0], b[0])) and _differ_only_in_rounding(a[0], b[0]):
         assert isinstance(a[0], Scale)
         assert isinstance(b[0], Scale)
         low, high, point = a[0].bounds(source).joined(b[0].bounds(source))
-        lowest = np.where(source.times(a[0].multiplier.bounds).low >= 0 if a[0].multiplier else source.low >= 0, 0, low - 1)
+        lowest = np.where(
+            source.times(a[0].multiplier.bounds).low >= 0 if a[0].multiplier else source.low >= 0,
+            0,
+            low - 1,
+        )
         source = Bounds(lowest << QUARTERS, high + 1 << QUARTERS, point + QUARTERS)
         a, b = (Scale(point, a[0].rounding), *a[1:]), (Scale(point, b[0].rounding), *b[1:])
     while a and b and not is_uniform((*a, *b)) and alike(a[-1], b[-1]):
         a, b = a[:-1], b[:-1]
     if not is_uniform((*a, *b)):
         return False
-    return _Search(a, b, Lattice(*source.range, 1), source.fraction).run() == []
+    return _Search(a, b, Lattice(*source.range, 1), source.fraction).run(patience) == []
 
 
 def _differ_only_in_rounding(a: Stage, b: Stage) -> bool:
     if not (isinstance(a, Scale) and isinstance(b, Scale)):
         return False
     rules = (a.rounding, b.rounding, a.first_rounding)
-    return all(isinstance(rule, Rounding) for rule in rules) and alike(replace(a, rounding=b.rounding), b)
+    return all(isinstance(rule, Rounding) for rule in rules) and alike(
+        replace(a, rounding=b.rounding), b
+    )
 
 
 def _paired(a: Stages, b: Stages) -> Iterator[tuple[int | None, int | None]]:
@@ -135,15 +154,23 @@ class _Search:
         self._ours, self._theirs = Transfer(ours, source), Transfer(theirs, source)
         self._lattice, self._pairs = lattice, list(_paired(ours, theirs))
         self._dtype = np.promote_types(carrier(2 * source.range.magnitude), np.int64)
-        self._alike = {(i, j) for i, j in self._pairs if i is not None and j is not None and alike(ours[i], theirs[j])}
+        self._alike = {
+            (i, j)
+            for i, j in self._pairs
+            if i is not None and j is not None and alike(ours[i], theirs[j])
+        }
 
-    def run(self) -> list[int] | None:
+    def run(self, patience: Patience) -> list[int] | None:
         low, high, step = self._lattice
         if self._ours.bounds[-1].fraction != self._theirs.bounds[-1].fraction:
             return None
         last = (high - low) // step
         zero = min(max(-(low // step), 0), last)  # roundings tend to part ways near it
-        patience = _PATIENCE // (_SLOWDOWN if self._dtype.hasobject else 1)
+        sizes = (
+            each.range.magnitude for side in (self._ours, self._theirs) for each in side.bounds
+        )
+        cost = _SLOWDOWN if carrier(2 * max(sizes)).hasobject else 1
+        allowed, tried = min(max(patience.left, _LEAST_TRIED), _MOST_TRIED), 0
         stack = [np.array([ends], self._dtype) for ends in ((0, zero), (zero, last))]
         while stack:
             pieces = stack.pop()
@@ -157,7 +184,8 @@ class _Search:
             is_settled = self._settled(ours, theirs)
             if (differs := ours.values != theirs.values).any():
                 return list(dict.fromkeys(inputs[differs].tolist()))
-            if (patience := patience - cuts.size) < 0:
+            if (tried := tried + cost * cuts.size) > allowed:
+                patience.left -= tried
                 return None
             is_open = (~is_settled & (np.diff(cuts) > 1))[0, 0]
             if is_open.any():
@@ -170,7 +198,9 @@ class _Search:
         for i, j in self._pairs:
             rounds_alike = np.array((i, j) in self._alike)
             if i is not None and j is not None and not rounds_alike:
-                rounds_alike = _rounds_alike(self._ours.stages[i], self._theirs.stages[j], ours, theirs)
+                rounds_alike = _rounds_alike(
+                    self._ours.stages[i], self._theirs.stages[j], ours, theirs
+                )
             are_idle = np.array(True)
             for side, number in ((ours, i), (theirs, j)):
                 if number is not None:
@@ -183,7 +213,13 @@ class _Search:
 
 
 def _rounds_alike(a: Stage, b: Stage, ours: _Side, theirs: _Side) -> Array:
-    """On which pieces two Scales give equal results for equal inputs."""
+    """On which pieces two stages that differ give equal results for equal inputs."""
+    if isinstance(a, BySign) and isinstance(b, BySign):
+        is_negative = ours.values < 0
+        below = _both(is_negative) & alike(a.negative, b.negative)
+        return np.asarray(
+            ours.is_monotonic & (below | (_both(~is_negative) & alike(a.positive, b.positive)))
+        )
     if not (isinstance(a, Scale) and isinstance(b, Scale)) or ours.fraction != theirs.fraction:
         return np.array(False)
     fraction = ours.fraction
@@ -205,7 +241,11 @@ def _rounds_alike(a: Stage, b: Stage, ours: _Side, theirs: _Side) -> Array:
     for negative in (False, True):
         if not modes_agree([named(s.rounding, negative, unit) for s in (a, b)], negative, quarters):
             is_other_sign = products >= 0 if negative else products < 0
-            if not is_once and not negative and not all(isinstance(s.rounding, Rounding) for s in (a, b)):
+            if (
+                not is_once
+                and not negative
+                and not all(isinstance(s.rounding, Rounding) for s in (a, b))
+            ):
                 return np.array(False)  # the first rounding may take a negative value to zero
             found = found & ours.is_monotonic & _both(is_other_sign)
     return found

@@ -1,7 +1,6 @@
 """The same combine, without the detail that its bounds show to be idle."""
 
 from dataclasses import replace
-from typing import TypeVar
 
 from refmodel.datapath import (
     Chain,
@@ -17,8 +16,6 @@ from refmodel.datapath import (
     cast_stages,
 )
 from refmodel.fixed import Cast, NumberType, Overflow, Range, Rounding
-
-Kind = TypeVar("Kind", bound=Combine)
 
 
 def acting(chain: Chain) -> Stages:
@@ -41,16 +38,16 @@ def split(node: Node) -> tuple[Combine, Stages]:
     return combine, stages
 
 
-def simple(combine: Kind) -> Kind:
+def simple(combine: Combine) -> Combine:
     operands = tuple(_simple_operand(operand) for operand in combine.operands)
     if any(new is not old for new, old in zip(operands, combine.operands, strict=True)):
         combine = replace(combine, operands=operands)
     if not isinstance(combine, Reduce):
         return combine
     weights = combine.weights
-    if not weights.is_fixed and acting(weights.chain) is not weights.stages:
-        combine = replace(combine, weights=replace(weights, stages=acting(weights.chain)))
-    return combine if combine.is_plain and weights.is_fixed else _simple_sum(combine)  # type: ignore[return-value]
+    if weights.is_fixed:
+        return combine if combine.is_plain else _simple_sum(combine)
+    return _simple_sum(replace(combine, weights=replace(weights, stages=acting(weights.chain))))
 
 
 def _simple_operand(operand: Operand) -> Operand:

@@ -5,9 +5,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from refmodel.datapath import Bounds, Chain, Limit, Offset, Parameter, Positions, Scale, Stages
+from refmodel.datapath import (
+    Bounds,
+    BySign,
+    Chain,
+    Limit,
+    Offset,
+    Parameter,
+    Positions,
+    Scale,
+    Stage,
+    Stages,
+)
 from refmodel.datapath.parts import Part, Rewriter
-from refmodel.fixed import Array, Rounding, Scaling
+from refmodel.fixed import SIGNIFICANT_BITS, Array, Rounding, Scaling
 
 
 class Point(NamedTuple):
@@ -80,7 +91,9 @@ def one_channel(stages: Stages, channel: int) -> tuple[Stages, tuple[object, ...
         for name, value in vars(stage).items():
             if isinstance(value, Parameter) and value.is_fixed and value.values.ndim > 1:
                 row = value.array[channel % len(value.array), None]
-                changes[name] = Parameter(row, fraction=None if value.fraction is None else value.point)
+                changes[name] = Parameter(
+                    row, fraction=None if value.fraction is None else value.point
+                )
                 constants.append(tuple(row.flat))
             elif name in ("negative", "positive"):
                 changes[name] = tuple(map(own, value))
@@ -108,20 +121,49 @@ def simplest(stages: Stages, source: Bounds) -> Stages:
     """The same function, without wraps that a later one hides, and without idle stages."""
     periods, kept = _periods(stages, source.fraction), []
     for stage, later in zip(stages, periods[1:], strict=True):
-        is_hidden = isinstance(stage, Limit) and stage.wraps and later and 2**stage.type.bits % later == 0
+        is_hidden = (
+            isinstance(stage, Limit) and stage.wraps and later and 2**stage.type.bits % later == 0
+        )
         if not is_hidden:
             kept.append(stage)
     chain = Chain(tuple(kept), source)
-    return tuple(chain.stages[n] for n in chain.acting)
+    return tuple(_plainest(chain.stages[n], chain.bounds[n].fraction) for n in chain.acting)
+
+
+def _plainest(stage: Stage, fraction: int) -> Stage:
+    """With one spelling for the modes of a rounding that drops nothing."""
+    if isinstance(stage, BySign):
+        ways = (
+            [_plainest(each, fraction) for each in way[:1]]
+            for way in (stage.negative, stage.positive)
+        )
+        return replace(
+            stage,
+            negative=(*next(ways), *stage.negative[1:]),
+            positive=(*next(ways), *stage.positive[1:]),
+        )
+    if (
+        isinstance(stage, Scale)
+        and stage.scaling not in SIGNIFICANT_BITS
+        and not stage.can_round(fraction)
+    ):
+        return replace(
+            stage, scaling=Scaling.ONCE, rounding=Rounding.FLOOR, first_rounding=Rounding.FLOOR
+        )
+    return stage
 
 
 def with_offsets_late(stages: Stages, source: Bounds) -> Stages:
     """For one channel: a constant that passes a Scale unrounded is added after it, and constants
     that meet are added as one."""
-    found: list[Scale | Offset | Part] = []
+    found: list[Stage] = []
     pending, chain = 0, Chain(stages, source)
     for stage, given in zip(stages, chain.bounds, strict=False):
-        if isinstance(stage, Offset) and is_uniform((stage,)) and not stage.lifts(given.fraction)[0]:
+        if (
+            isinstance(stage, Offset)
+            and is_uniform((stage,))
+            and not stage.lifts(given.fraction)[0]
+        ):
             amount = stage.amount.array.item() << stage.lifts(given.fraction)[1]
             pending += -amount if stage.subtracts else amount
             continue
@@ -131,7 +173,7 @@ def with_offsets_late(stages: Stages, source: Bounds) -> Stages:
             continue
         found += [*_adding(pending), stage]
         pending = 0
-    return (*found, *_adding(pending))  # type: ignore[return-value]
+    return (*found, *_adding(pending))
 
 
 def _commutes(scale: Scale, fraction: int, amount: int) -> bool:

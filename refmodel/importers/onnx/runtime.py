@@ -12,9 +12,9 @@ import onnxruntime
 from onnx import ModelProto, OperatorSetIdProto, TensorProto, helper
 
 from refmodel.errors import InputError
+from refmodel.export.onnx import session
 from refmodel.importers.onnx.node import DOMAINS, Node
 from refmodel.importers.translation import Runner, Tensors
-from refmodel.onnx_check import session
 
 NEWEST_IR = 10  # later versions add only number types, and older runtimes refuse them unread
 

@@ -17,6 +17,7 @@ function automatic wide_t round_off(input wide_t value, input integer drop, inpu
       refmodel_pkg::ROUND_HALF_UP:          up = rest >= half;
       refmodel_pkg::ROUND_HALF_DOWN:        up = rest > half;
       refmodel_pkg::ROUND_HALF_EVEN:        up = rest > half || (rest == half && down[0]);
+      refmodel_pkg::ROUND_HALF_ODD:         up = rest > half || (rest == half && !down[0]);
       refmodel_pkg::ROUND_HALF_AWAY:        up = rest > half || (rest == half && value > 0);
       refmodel_pkg::ROUND_HALF_TOWARD_ZERO: up = rest > half || (rest == half && value < 0);
       refmodel_pkg::ROUND_FLOOR:            up = 0;

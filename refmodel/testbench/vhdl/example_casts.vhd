@@ -68,6 +68,7 @@ package body example_casts is
       when ROUND_CEIL             => up(last) := half or more;
       when ROUND_TOWARD_ZERO      => up(last) := (half or more) and negative;
       when ROUND_AWAY_FROM_ZERO   => up(last) := (half or more) and not negative;
+      when ROUND_HALF_ODD         => up(last) := half and (more or not down(last));
       when ROUND_TO_ODD           => up(last) := (half or more) and not down(last);
     end case;
     return resized(down + up, high, last);

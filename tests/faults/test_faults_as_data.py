@@ -1,0 +1,111 @@
+"""Every fault of random layers: its proofs, its sampled run, its sentence and its `--set` values."""
+
+from itertools import product
+from math import prod
+
+import numpy as np
+import pytest
+from hypothesis import currently_in_test_context, given, note, settings
+from hypothesis import strategies as st
+from strategies import lively_inputs, networks
+
+from refmodel.datapath.stage import loosener
+from refmodel.faults import catalogue
+from refmodel.faults.probe import Probe
+from refmodel.faults.proofs import Prover
+from refmodel.faults.records import record
+from refmodel.faults.subject import Replay, carries, completed, subjects_of
+from refmodel.layers import OPS
+from refmodel.network.settings import changed
+from refmodel.stimulus.directed import directed_cases
+
+few = settings(max_examples=max(settings.default.max_examples // 16, 1))
+
+
+def small_networks(op):
+    return st.sampled_from([3, 6, 12, 40]).flatmap(lambda most: networks(op, most, largest=3))
+
+
+def telling_maps(network):
+    """From every input, if there are few; otherwise from lively and directed ones."""
+    if currently_in_test_context():
+        note(f"{network.document} seed {network.origin.seed}")
+    specs = [network.specs[name] for name in network.inputs]
+    if len(specs) == 1 and specs[0].type.bits * specs[0].size <= 12 and not network.varying:
+        values = range(specs[0].type.range.low, specs[0].type.range.high + 1)
+        every = np.array(list(product(values, repeat=prod(specs[0].shape))), specs[0].type.dtype)
+        inputs = {"input": every.reshape(-1, *specs[0].shape)}
+    else:
+        inputs = lively_inputs(network, 12 if network.varying else 200)
+        for case in directed_cases(network, 1, 12):
+            if case.keys() == inputs.keys():
+                inputs = {name: np.concatenate([x, [case[name]]]) for name, x in inputs.items()}
+    return completed(subjects_of(network.layers[0]), network.forward(inputs))
+
+
+def with_other_weights(layer, maps):
+    """A few cases, each with weights and a bias of its own."""
+    maps = {name: values[-8:] for name, values in maps.items()}
+    rng = np.random.default_rng(0)
+    for name in {"weights", "bias"} & layer.tensors.keys():
+        tensor = layer.tensors[name]
+        low, high = tensor.type.range
+        choices = np.array([low, high, low // 2, high // 2, max(low, -1), 0, min(high, 1)], object)
+        shape = (len(maps[layer.name]), *tensor.values.shape)
+        maps[f"{layer.name}.{name}"] = choices[rng.integers(0, 7, shape)].astype(tensor.type.dtype)
+    return maps
+
+
+def assert_proofs_hold(network):
+    layer, maps = network.layers[0], telling_maps(network)
+    others = with_other_weights(layer, maps)
+    for subject in subjects_of(layer):
+        assert np.array_equal(subject.run(subject.model, maps), maps[subject.name])
+        loose = loosener()
+        prover, general = Prover(subject.model), Prover(loose(subject.model))
+        subject.wiring.update({name: f"{layer.name}.{name}" for name in ("weights", "bias")})
+        golden = subject.run(loose(subject.model), others)
+        for fault in catalogue.faults(subject, graded_only=True):
+            if prover.verdict(fault.fault, fault.node).reason is None:
+                continue
+            assert np.array_equal(subject.run(fault.node, maps), maps[subject.name]), record(fault)
+            if general.verdict(fault.fault, loose(fault.node)).reason:
+                assert np.array_equal(subject.run(loose(fault.node), others), golden), record(fault)
+
+
+def assert_faults_are_whole(network, every=5):
+    """Of one fault in `every`: chosen windows give what whole cases do, and so do its settings."""
+    layer, circuit = network.layers[0], subjects_of(network.layers[0])
+    maps = completed(circuit, network.forward(lively_inputs(network, 5)))
+    probe = Probe(circuit, maps, layer.name, np.arange(maps[layer.name][:, 0].size)[::2])
+    for subject in circuit:
+        for fault in catalogue.faults(subject, graded_only=False)[
+            network.origin.seed % every :: every
+        ]:
+            said, whole = (
+                record(fault),
+                Replay(circuit, {subject.name: fault.node})(maps)[layer.name],
+            )
+            assert "{" not in said["text"]
+            assert layer.name in said["text"]
+            if probe.reaches(subject.name) and not carries(fault.node):
+                sampled = next(probe.outputs(subject.name, [fault.node]))
+                assert sampled.tolist() == probe.pick(whole).tolist(), said
+            if said["set"]:
+                other = changed(network, said["set"])
+                inputs = {name: maps[name] for name in (*other.inputs, *other.varying)}
+                assert other.forward(inputs)[layer.name].tolist() == whole.tolist(), said
+
+
+@pytest.mark.parametrize("op", OPS)
+@few
+@given(data=st.data())
+def test_no_fault_that_is_proved_unable_to_show_changes_an_output(op, data):
+    assert_proofs_hold(data.draw(small_networks(op)))
+
+
+@pytest.mark.parametrize("op", OPS)
+@few
+@given(data=st.data())
+def test_a_fault_s_sampled_run_and_its_settings_agree_with_its_edits(op, data):
+    assert_faults_are_whole(data.draw(small_networks(op)))
