@@ -5,8 +5,8 @@ import random
 from strategies import ROUNDINGS, build
 
 
-def everyday_layer(seed):
-    """A network of one layer."""
+def everyday_layer(seed, loads_weights=False):
+    """A network of one layer. Weights that it loads have no source, and so hold extremes."""
     pick = random.Random(seed)
     op = pick.choice(["conv"] * 5 + ["dense"] * 2 + ["pool"] * 2 + ["lookup", "requantize"])
     bits = pick.choice([8, 8, 8, 12, 16])
@@ -28,11 +28,11 @@ def everyday_layer(seed):
     elif op == "requantize":
         output["type"] = f"s{bits - 3}f{point - 2}"
     else:
-        _add_sum(pick, layer, shape, type, point)
+        _add_sum(pick, layer, shape, type, point, {} if loads_weights else {"random": [-1, 1]})
     return build(shape, type, layer, seed=seed)
 
 
-def _add_sum(pick, layer, shape, type, point):
+def _add_sum(pick, layer, shape, type, point, source):
     if layer["op"] == "conv":
         layer |= {"filters": pick.choice([1, 2, 4, 8]), "kernel": pick.choice([1, 3, 3, 5])}
         layer |= {"stride": pick.choice([1, 1, 2]), "padding": pick.choice([0, 1, "same"])}
@@ -41,7 +41,7 @@ def _add_sum(pick, layer, shape, type, point):
     else:
         layer["units"], shape[1:] = pick.choice([4, 10, 32]), (pick.randint(2, 5), 3)
     bits = pick.choice([4, 8, 8, 16])
-    layer["weights"], point = {"type": f"s{bits}f{bits - 1}"}, point + bits - 1
+    layer["weights"], point = {"type": f"s{bits}f{bits - 1}", **source}, point + bits - 1
     if pick.random() < 0.7:
         layer["bias"] = {
             "type": f"s{bits + 4}f{point}",

@@ -24,6 +24,7 @@ APYTYPES = {
     "half_toward_zero": QuantizationMode.RND_ZERO,
     "half_even": QuantizationMode.RND_CONV,
     "to_odd": QuantizationMode.JAM_UNBIASED,
+    "half_odd": QuantizationMode.RND_CONV_ODD,
 }
 APYTYPES_OVERFLOW = {
     "saturate": OverflowMode.SAT,
@@ -69,7 +70,7 @@ def test_type_names(text, meaning):
         (NumberType.parse, "Q4.12", "s16f12 if .* or s17f12"),
         (NumberType.parse, "s0", "at least one"),
         (NumberType.parse, "float", "not a number type"),
-        (NumberType.parse, "ap_fixed<16,8,AP_RND,AP_SAT>", "`rounding` and `overflow`"),
+        (NumberType.parse, "ap_fixed<16,8,AP_RND,AP_WRAP,2>", "2 saturation bits"),
         (NumberType.parse, "s8f99999", "over the limit"),
         (Rounding.parse, "round", "half_up.*half_away.*half_even"),
         (Rounding.parse, "truncate", "floor.*toward_zero"),

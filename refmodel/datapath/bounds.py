@@ -74,6 +74,8 @@ class Bounds(NamedTuple):
 
     @property
     def range(self) -> Range:
+        if self.low.size == self.high.size == 1:  # most are, and a reduction takes far longer
+            return Range(self.low.item(), self.high.item())
         return Range(int(self.low.min()), int(self.high.max()))
 
     @property

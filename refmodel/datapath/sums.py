@@ -140,6 +140,6 @@ class Reduce(OverTaps):
     def inside(self) -> SumBounds:
         return SumBounds(self)
 
-    @property
+    @cached_property
     def bounds(self) -> Bounds:
         return self.inside.result

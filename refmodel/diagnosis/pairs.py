@@ -7,13 +7,12 @@ work is spent. Work is estimated, not timed, so a diagnosis is the same on every
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from itertools import chain, combinations, product
-from typing import NamedTuple
+from operator import and_
 
 from refmodel.datapath import Node, Reduce
 from refmodel.faults.edits import MissingPartError, Rebuild, edited
-from refmodel.faults.fault import Planted
+from refmodel.faults.fault import Changed, Planted
 from refmodel.faults.subject import carries
 
 # Faults that scramble nearly every output, so that being near says little about them.
@@ -45,31 +44,20 @@ _STEP_COST, _STEPPED_WEIGHT_COST = 4, 0.02
 Pair = tuple[Planted, Planted]
 
 
-class _Parts(NamedTuple):
-    """Which parts of its node a fault changes."""
-
-    gathers: bool
-    combine: bool
-    stages: bool
-
-
-_ONLY_STAGES = _Parts(False, False, True)
-
-
-def _parts(fault: Planted) -> _Parts:
-    node, model = fault.node, fault.subject.model
-    return _Parts(*(getattr(node, name) is not getattr(model, name) for name in _Parts._fields))
+_ONLY_STAGES = Changed(False, False, True)
 
 
 def joined(first: Planted, second: Planted) -> Node:
-    ours, theirs = _parts(first), _parts(second)
-    if any(a and b for a, b in zip(ours, theirs, strict=True)):
-        for a, b in ((first, second), (second, first)):
+    ours, theirs = first.changed, second.changed
+    if any(map(and_, ours, theirs)):
+        for earlier, later in ((first, second), (second, first)):
             with suppress(MissingPartError):
-                return edited(a.node, b.fault.edits)
+                return edited(earlier.node, later.fault.edits)
         return first.node  # each takes away what the other changes
-    changed = (name for name in _Parts._fields if getattr(theirs, name))
-    return replace(first.node, **{name: getattr(second.node, name) for name in changed})
+    a, b = first.node, second.node
+    gathers = (a if ours.gathers else b).gathers
+    combine = (a if ours.combine else b).combine
+    return Node(gathers, combine, (a if ours.stages else b).stages, a.output, a.name)
 
 
 def chosen(
@@ -79,8 +67,8 @@ def chosen(
     windows, and this many values are read in later layers. Work counts in about microseconds.
     """
     usable = [f for f in ranked if not isinstance(f.fault.edits[0], Rebuild)]
-    backs = [f for f in usable if _parts(f) == _ONLY_STAGES]
-    fronts = [f for f in usable if _parts(f) != _ONLY_STAGES]
+    backs = [f for f in usable if f.changed == _ONLY_STAGES]
+    fronts = [f for f in usable if f.changed != _ONLY_STAGES]
     nearest = {fault: n for n, fault in enumerate(fronts[:_NEAREST])}
     fronts.sort(
         key=lambda f: (
@@ -141,7 +129,7 @@ def _can_pair(a: Planted, b: Planted) -> bool:
 
 
 def _cost(a: Planted, b: Planted, windows: int) -> float:
-    ours, theirs, sum = _parts(a), _parts(b), a.subject.model.combine
+    ours, theirs, sum = a.changed, b.changed, a.subject.model.combine
     cost = _PAIR_COST + _OUTPUT_COST * windows * a.node.output.shape[0]
     cost += _ENDING_COST * (ours.stages and theirs.stages)
     cost += _GATHER_COST * (ours.gathers and theirs.gathers)

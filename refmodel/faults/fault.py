@@ -3,7 +3,7 @@
 from collections.abc import Hashable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 from refmodel.datapath import Node
 from refmodel.faults.edits import Edit, edited
@@ -29,6 +29,14 @@ def fault(kind: str, arguments: tuple[Hashable, ...], *edits: Edit, **flags: Any
     return Fault(kind, arguments, edits, **flags)
 
 
+class Changed(NamedTuple):
+    """Which parts of its node a fault changes."""
+
+    gathers: bool
+    combine: bool
+    stages: bool
+
+
 @dataclass(frozen=True, eq=False)
 class Planted:
     """A fault in a particular node."""
@@ -39,6 +47,13 @@ class Planted:
     @cached_property
     def node(self) -> Node:
         return edited(self.subject.model, self.fault.edits)
+
+    @cached_property
+    def changed(self) -> Changed:
+        node, model = self.node, self.subject.model
+        return Changed(
+            *(getattr(node, name) is not getattr(model, name) for name in Changed._fields)
+        )
 
     @property
     def layer(self) -> str:

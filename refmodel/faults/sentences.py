@@ -143,7 +143,8 @@ class _Teller:
         if "scaling" in new:
             ours = f"in {old.scaling}" if old.scaling in SIGNIFICANT_BITS else old.scaling
             what = "" if old.table == "output" else f" its {place}"
-            return f"{{}} rounds{what} {new['scaling']} where the model rounds {ours}, with {new['rounding']}"
+            theirs, mode = new["scaling"], new["rounding"]
+            return f"{{}} rounds{what} {theirs} where the model rounds {ours}, with {mode}"
         if "first_rounding" in new:
             theirs, ours = _rule(new["first_rounding"]), _rule(old.first_rounding)
             return f"{{}} rounds the high half of its {place}'s product with {theirs}, not {ours}"
@@ -249,7 +250,8 @@ class _Teller:
                 end = "upper" if new.low is None else "lower"
                 return f"{{}}'s output saturates only at its {end} limit, and wraps at the other"
             case Clamp():
-                return f"{{}}'s output saturates at {new.low}..{new.high}, not {self._model.output.type.range}"
+                whole = self._model.output.type.range
+                return f"{{}}'s output saturates at {new.low}..{new.high}, not {whole}"
             case Offset(role="bias") if len(arguments) > 1:
                 return (
                     "{} cuts the bias to the output's precision, and adds it after rounding the sum"
@@ -257,15 +259,16 @@ class _Teller:
             case Offset(role="bias"):
                 return self._bias_placed("output")
             case Offset() if len(edit.parts) > 1:
-                width = bits(arguments[1])
-                return f"{{}}'s accumulator wraps at {width}, rounding constant included; the whole sum needs {self._needed(True)}"
+                how = f"wraps at {bits(arguments[1])}, rounding constant included"
+                return f"{{}}'s accumulator {how}; {self._whole_need}"
             case Offset():
                 return "{} adds half the divisor and then divides toward zero, as Verilog's / does"
             case MovePoint():
                 how = f"{bits(new.places)} too far {'right' if new.places > 0 else 'left'}"
                 if new.table != "bias":
                     return f"{{}} lines {self._term(edit)} up {how}"
-                return f"{{}}'s bias is {how}{', and loses its low bits' if len(arguments) > 1 else ''}"
+                loss = ", and loses its low bits" if len(arguments) > 1 else ""
+                return f"{{}}'s bias is {how}{loss}"
             case Scale(role="repeat"):
                 return "{} adds the bias once for each input channel"
         return f"{{}} leaves out {self._term(edit)}"
@@ -291,6 +294,10 @@ class _Teller:
 
     def _needed(self, signed: bool) -> int:
         return max(self._sum.inside.partial.range.signed_bits - (not signed), 1)
+
+    @property
+    def _whole_need(self) -> str:
+        return f"the whole sum needs {self._needed(True)}"
 
     def _accumulator(self, cast: Cast, when: str = "") -> str:
         bounds, name = (
@@ -328,7 +335,7 @@ class _Teller:
                 return "{} keeps its sum whole, where the model spills it"
             cast, loop = as_cast(new["spill"].stages), old.taps.terms[new["spill"].loops - 1]
             assert cast
-            return f"{{}}'s running sum {_limited(cast)} each time that {loop} steps; it needs {self._needed(True)}"
+            return f"{{}}'s running sum {_limited(cast)} whenever {loop} steps; {self._whole_need}"
         taps, level = new["taps"], new["levels"][0] if new["levels"] else Level()
         inner = ",".join(map(str, taps.terms[len(taps.terms) - level.loops :]))
         if level.is_exact:
@@ -340,11 +347,11 @@ class _Teller:
             inner if str(taps) == "channel,i,j" else "", f"over {inner}"
         )
         if level.is_tree:
-            return f"{{}}'s adder tree {what} {_limited(cast)} in every adder; the whole sum needs {self._needed(True)}"
+            return f"{{}}'s adder tree {what} {_limited(cast)} in every adder; {self._whole_need}"
         name, when = f"partial sum {what}", ""
         if level.loops == len(taps.terms):
             name, when = "finished sum of products", ", before any bias"
-        return f"{{}}'s {name} {_limited(cast)}{when}; the whole sum needs {self._needed(True)}"
+        return f"{{}}'s {name} {_limited(cast)}{when}; {self._whole_need}"
 
     def _multiplied(self, old: Reduce, cast: Cast | None) -> str:
         if cast is None:
@@ -393,7 +400,8 @@ class _Teller:
         if "fill" in new:
             return f"{{}} pads with {new['fill']}, not {self._padding(old)}"
         if self._fault.kind == "padding":
-            return f"{{}} {_EDGES[new['edge']] if 'edge' in new else 'pads only below and to the right'}"
+            how = _EDGES[new["edge"]] if "edge" in new else "pads only below and to the right"
+            return f"{{}} {how}"
         if len(arguments) == 1:
             return f"{{}} ignores its {arguments[0]}"
         down, right = arguments[:2]
@@ -441,11 +449,14 @@ class _Teller:
             case First(), "its weights":
                 return "{} uses its first filter for all"
             case Roll(), "its weights":
-                return f"{{}} reads each weight from the address {'after' if move.step > 0 else 'before'} the right one"
+                side = "after" if move.step > 0 else "before"
+                return f"{{}} reads each weight from the address {side} the right one"
             case Flip(axes=(2, 3)), _:
-                return f"{{}} {'does not turn' if self._sum.weights.moves else 'turns'} its kernel by 180 degrees"
+                verb = "does not turn" if self._sum.weights.moves else "turns"
+                return f"{{}} {verb} its kernel by 180 degrees"
             case Flip(), _:
-                return f"{{}} flips its kernel {'left to right' if move.axes == (3,) else 'top to bottom'}"
+                way = "left to right" if move.axes == (3,) else "top to bottom"
+                return f"{{}} flips its kernel {way}"
             case First(), _ if self._fault.kind == "pool_channel":
                 return "{} pools input channel 0 for every output channel"
             case First(), _:
@@ -454,7 +465,8 @@ class _Teller:
                 word = "next" if move.step > 0 else "previous"
                 if move.axis is not None:
                     return f"{{}} pools the {word} channel"
-                return f"{{}} reads {'each input' if what == 'its input' else what} from the {word} address"
+                what = "each input" if what == "its input" else what
+                return f"{{}} reads {what} from the {word} address"
         if self._fault.kind == "layout":
             return "{} flattens its input as hwc, not chw"
         return "{} swaps its kernel's rows and columns"

@@ -58,6 +58,8 @@ def settings(subject: Subject, faulty: Node, edits: Iterable[Edit]) -> list[str]
             values = dict(_differences(ours.tables, theirs.tables))
     if not values or not all(_is_key(layer.SCHEMA, key) for key in values):
         return []
+    if "address" in values and getattr(layer.fields, "function", None):
+        return []  # a function's table would be made anew, to suit the addresses
     output = getattr(layer.fields, "output", None)
     if _is_key(layer.SCHEMA, "output.shift") and not (output and output.type):
         # Left open, the type would follow the change; the hardware's stays as it is.

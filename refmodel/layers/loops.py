@@ -146,11 +146,13 @@ class Adders:
                 )
                 if spill_loops > len(left):
                     raise InputError(
-                        f"{fields.spill.loop} is inside the accumulator's step; name a loop outside unroll and levels"
+                        f"{fields.spill.loop} is inside the accumulator's step; "
+                        "name a loop outside unroll and levels"
                     )
                 if spill.type.fraction > fraction:
                     raise InputError(
-                        f"{spill.type} is finer than the accumulator; give it at most {fraction} fraction bits"
+                        f"{spill.type} is finer than the accumulator; "
+                        f"give it at most {fraction} fraction bits"
                     )
         return cls(nest, term_fraction, tuple(levels), rule, fraction, spill, spill_loops)
 

@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from refmodel import seeded
-from refmodel.datapath import BySign, Largest, Map, Reduce, Scale
+from refmodel.datapath import BySign, Chain, Largest, Map, Reduce, Scale, carrier
 from refmodel.faults.proofs.filters import Filters
-from refmodel.faults.proofs.transfer import at_position
+from refmodel.faults.proofs.transfer import at_position, one_channel
 from refmodel.fixed import Array, Range, Rounding
 from refmodel.stimulus.crossings import Crossings
 from refmodel.stimulus.patches import Patches
@@ -18,6 +18,7 @@ from refmodel.stimulus.textures import STYLES
 _RECOVERING_FILTERS = 4
 _PATCHES = 256  # that one laborious guess makes, over all its channels
 _MOST_CORNERS = 40
+_FEW_TAPS, _SAMPLES = 8, 1 << 20
 
 
 class _Recovery(NamedTuple):
@@ -137,7 +138,7 @@ class Aims:
         return (first + later)[:_MOST_CORNERS]
 
     def ties(self, turn: int, crossings: Crossings | None = None) -> Array:
-        """For each channel, a sum that is a tie in the last rounding. Signs and parities take turns."""
+        """For each channel, a tie in the last rounding. Signs and parities take turns."""
         crossings = crossings or self.crossings
         stop = (
             max(n for n, stage in enumerate(crossings.stages) if isinstance(stage, Scale | BySign))
@@ -170,6 +171,31 @@ class Aims:
             for side in steps
         ]
         return self.at(aims, ("random", "extremes", "random", "coarse", "half"))
+
+    def sampled_edges(self, channels: Sequence[int]) -> list[Array]:
+        """The same for a sum of few products, which cannot be steered to every value. Those of a
+        great many random inputs that end nearest to a step of the output will do."""
+        sum, patches, crossings, found = self._combine, self._patches, self.crossings, []
+        if not isinstance(sum, Reduce) or sum.taps.slots > _FEW_TAPS or not sum.inside.is_linear:
+            return []
+        if carrier(2 * sum.bounds.range.magnitude).hasobject or patches.unit.numerator != 1:
+            return []
+        for channel in channels[:2]:
+            (places, weights), start = patches.slopes(channel), patches.textures("random", 1)[0]
+            low, high = patches.sources[0].type.range
+            values = seeded.integers(next(self._keys), Range(low, high), (_SAMPLES, len(places)))
+            sums = (values - start[places]) @ weights * patches.unit.denominator
+            sums += int(patches.sums([start])[0, channel])
+            chain = Chain(
+                one_channel(crossings.whole.stages, channel)[0], crossings.whole.bounds[0]
+            )
+            here = sums.clip(*sum.bounds.range).reshape(-1, 1, 1, 1)
+            for reach in (1, 2, 4):
+                ends = (chain((here + step).clip(*sum.bounds.range)) for step in (-reach, reach))
+                for n in np.flatnonzero(next(ends) != next(ends))[: _PATCHES // 4]:
+                    found.append(start.copy())
+                    found[-1][places] = values[n]
+        return found
 
     def at(
         self, aims: Sequence[tuple[int, int]], styles: Sequence[str] = STYLES[:4]

@@ -89,7 +89,9 @@ def _with_fixed_parameters(subject: Subject, sites: Sites, seed: int, most: int)
     hunt.cover(lively)
     hunt.cover(corners)
     hunt.pursue(min(max(_HUNTED_WEIGHTS // _weights(subject.model), _FAILURES.low), _FAILURES.high))
-    return _in_cases({}, _ranked(hunt.needed, corners, lively, bounds), sites)
+    patches = _ranked(hunt.needed, corners, lively, bounds)
+    # In a layer that is nearly dead, only copies at other places show a misplaced output.
+    return _in_cases({}, patches + hunt.needed[: -len(patches) % len(sites)], sites)
 
 
 def _with_varying_parameters(

@@ -102,6 +102,7 @@ class Hunt:
         yield aims.near_bounds(channels)
         yield aims.edges(channels, -(-96 // max(len(channels), 1)))
         yield self._large_pool
+        yield aims.sampled_edges(channels)
 
     def _catches(self, candidates: Sequence[Array], faults: list[Fault]) -> Array:
         """[candidate, fault]"""

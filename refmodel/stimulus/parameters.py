@@ -69,6 +69,7 @@ class Choices:
         if "bias" in names:
             yield Choice(self._drawn(Style("reach high", "high", shift="bound")), (0,))
             yield Choice(self._drawn(Style("reach low", "low", shift="bound")), (1,))
+            yield Choice(self._drawn(Style("zero", "ends", shift="bound")))
         yield Choice(self._drawn(Style("sparse", "sparse", "sparse")))
         if names & {"multiplier", "shift"}:
             yield Choice(self._drawn(Style("tiny", "tiny", "high", "low")))
@@ -135,6 +136,8 @@ class Choices:
         shape, (low, high), key = tensor.values.shape, tensor.type.range, next(self._keys)
         if style in ("low", "high", "zero"):
             return np.full(shape, {"low": low, "high": high, "zero": 0}[style], object)
+        if style == "ends":
+            return np.resize(np.array([low, high], object), shape)
         if style not in ("usual", "spiked"):
             return texture(tensor.type, 0, style, key, shape)
         values = seeded.integers(key, usual, shape).astype(object)

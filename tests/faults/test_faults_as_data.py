@@ -1,4 +1,4 @@
-"""Every fault of random layers: its proofs, its sampled run, its sentence and its `--set` values."""
+"""Every fault of random layers: its proofs, sampled run, sentence and `--set` values."""
 
 from itertools import product
 from math import prod

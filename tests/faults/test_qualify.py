@@ -5,6 +5,7 @@ import json
 import numpy as np
 import pytest
 from everyday import everyday_layer
+from strategies import build
 
 import refmodel
 from refmodel.faults.kinds import LOOK_FOR
@@ -65,7 +66,10 @@ def test_each_verdict_holds_under_the_fault_s_own_settings(cli, options):
     cli(f"gen-vectors {options} --out set")
     vectors, result = refmodel.VectorSet("set"), refmodel.qualify("set")
     x, last, tried = vectors.read("input"), result.observed[0], 0
-    for records, differs in ((result.caught, True), (result.missed + result.equivalent, False)):
+    for records, differs in (
+        (result.caught, True),
+        (result.missed + result.dormant + result.equivalent, False),
+    ):
         for record in (record for record in records if record["set"]):
             outputs = refmodel.run(changed(vectors.network, record["set"]), x)[last]
             assert (not np.array_equal(outputs, vectors.read(last))) == differs, record
@@ -113,4 +117,6 @@ def test_the_catalogue_has_every_kind_of_fault(cli):
     )
     result = refmodel.qualify("set")
     kinds |= {record["fault"] for record in result.caught + result.missed + result.equivalent}
+    argmax = refmodel.gen_vectors(build([3, 2, 2], "s8", {"op": "argmax"}), "argmax")
+    kinds |= {record["fault"] for record in refmodel.qualify(argmax).caught}
     assert kinds == set(LOOK_FOR)

@@ -12,7 +12,7 @@ import onnx
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from strategies import build, networks
+from strategies import OVERFLOWS, build, networks
 
 import refmodel
 from refmodel import memory
@@ -147,22 +147,31 @@ def test_a_layer_with_two_inputs(cli):
 @given(st.sampled_from(["conv", "dense", "pool"]).flatmap(lambda op: networks(op, largest=3)))
 def test_the_trace_has_the_literal_model_s_steps_in_loop_order(tmp_path_factory, network):
     folder, layer = tmp_path_factory.mktemp("traced"), network.layers[0]
-    x = refmodel.gen_vectors(network, folder, cases=1, stimulus="random", trace=True).case(
-        "input", 0
-    )
+    vectors = refmodel.gen_vectors(network, folder, cases=1, stimulus="random", trace=True)
+    maps = {name: vectors.read(name) for name in layer.wiring.values()}
     with (folder / "layer0.trace.csv").open() as file:
         rows = [{key: int(value) for key, value in row.items()} for row in csv.DictReader(file)]
     axes = ("depth", "height", "width", "channel", "i", "j")
     walked = [index for _, index in layer.nest.trimmed().walk()]
     assert [tuple(map(row.get, axes)) for row in rows if row["i"] >= 0] == walked
     for at in product(*map(range, layer.output.shape)):
-        steps = list(layer.steps([x], *at))
+        steps = list(layer.literal_steps(maps, 0, at))
         own = [row for row in rows if tuple(map(row.get, axes[:3])) == at]
-        multiplied = [tuple(read.value for read in s.reads) for s in steps if s.what == "multiply"]
-        if multiplied:
-            assert [(row["input"], row["weight"]) for row in own if row["i"] >= 0] == multiplied
-        is_stage = [s.what.startswith(("align", "times", "to float", "divide")) for s in steps]
-        assert own[-1]["sum"] == steps[is_stage.index(True) - 1].value
+        multiplied = [[read.value for read in s.reads] for s in steps if s.what == "multiply"]
+        for row, reads in zip((row for row in own if row["i"] >= 0), multiplied, strict=False):
+            assert [row["input"], row["weight"]][-len(reads) :] == reads
+        # The output stage starts from the last sum.
+        sums = [n for n, s in enumerate(steps) if s.what in ("accumulate", "max")]
+        if layer.sum and layer.sum.bias and layer.sum.bias_is_last:
+            sums = [n for n, s in enumerate(steps) if s.what == "add bias"]
+        last = sums[-1]
+        while last + 1 < len(steps) and is_cast(steps[last + 1]):
+            last += 1
+        assert own[-1]["sum"] == steps[last].value
+
+
+def is_cast(step):
+    return step.what.startswith("round") or step.what.split()[0] in OVERFLOWS
 
 
 def test_a_planted_engine_bug_fails_the_check_and_leaves_no_set(cli, monkeypatch):
@@ -179,7 +188,7 @@ def test_a_planted_engine_bug_fails_the_check_and_leaves_no_set(cli, monkeypatch
 
 
 def test_a_planted_lowering_bug_is_caught_by_the_literal_model(cli, monkeypatch):
-    monkeypatch.setattr(Conv, "place", lambda self, op: op)  # forgets the flip, for ONNX too
+    monkeypatch.setattr(Conv, "weight_moves", lambda self: ())  # forgets the flip, for ONNX too
     failure = cli("gen-vectors --layer conv1 --set conv1.flip_kernel=true", status=1).stderr
     assert "the literal model gives" in failure
 

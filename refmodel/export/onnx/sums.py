@@ -93,7 +93,7 @@ class _Adder(NamedTuple):
 
 
 class _StepByStep:
-    """Nested Scans, on tensors of [case, group, filter, 1, position] or [case, depth, 1, position]."""
+    """Nested Scans. Their sums are tensors of [case, depth, 1, position]."""
 
     def __init__(self, sum: Reduce, window: Window, x: Value) -> None:
         self._sum, self._bounds, self._graph, self._window = sum, sum.inside, x.graph, window
@@ -155,7 +155,7 @@ class _StepByStep:
         return total.moved("Reshape", [-1, sum.depth, *self._window.outputs])
 
     def _scanned(self) -> list[Value]:
-        """For each slot: its cells, its weights, and 1 if it is used, 0 if not, -1 if it is none."""
+        """For each slot: its cells, its weights, and 1 if used, 0 if empty, -1 if only a filler."""
         sum, slots = self._sum, self._slots
         weights, taps = stages.operand(self._graph, sum.weights), np.maximum(slots, 0)
         shape = (*slots.shape, sum.groups, -1, 1)

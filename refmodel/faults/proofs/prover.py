@@ -32,7 +32,7 @@ from refmodel.faults.proofs.filters import Filters, with_weights
 from refmodel.faults.proofs.same_outputs import Endings, Verdict
 from refmodel.faults.proofs.same_sums import Relation
 from refmodel.faults.proofs.search import Lattice, Patience, differences
-from refmodel.faults.proofs.simple import split
+from refmodel.faults.proofs.simple import split, with_bias_outside
 from refmodel.faults.proofs.transfer import at_position, flat_values, one_channel
 from refmodel.faults.subject import carries, finished
 from refmodel.fixed import Array, Rounding, Scaling
@@ -59,6 +59,11 @@ class Prover:
         pairs = zip(model.gathers, faulty.gathers, strict=True)
         if carries(faulty) or any(a.addressing != b.addressing for a, b in pairs):
             return Verdict(self._constant_reason(faulty))
+        if fault.kind == "bias_position" and "bias" in model.varying:
+            ours, theirs = with_bias_outside(model), with_bias_outside(faulty)
+            is_moved = ours is not model or theirs is not faulty
+            if is_moved and (reason := Prover(ours).verdict(fault, theirs).reason):
+                return Verdict(reason)
         combine, ending = split(faulty)
         if faulty.combine is model.combine and isinstance(combine, OverTaps):
             combine = self._combine

@@ -12,6 +12,7 @@ from refmodel.datapath import (
     Offset,
     Operand,
     Reduce,
+    Scale,
     Stages,
     cast_stages,
 )
@@ -30,12 +31,20 @@ def split(node: Node) -> tuple[Combine, Stages]:
     if isinstance(combine, Map) and len(combine.operands) == 1:
         operand = combine.operands[0]
         return Map((Operand(operand.type),)), (*operand.stages, *stages)
-    if isinstance(combine, Reduce) and combine.bias and not combine.bias.is_fixed:
-        is_exact = not (combine.accumulator.each or combine.accumulator.after or combine.spill)
-        if is_exact:  # any bias is then a stage like another
-            added = Offset(combine.bias, table="output", role="bias")
-            return replace(combine, bias=None, bias_is_last=False), (added, *stages)
     return combine, stages
+
+
+def with_bias_outside(node: Node) -> Node:
+    """Where the accumulator is exact, the bias is a stage like any other."""
+    sum = node.combine
+    if not isinstance(sum, Reduce) or sum.bias is None or not sum.inside.is_linear:
+        return node
+    if sum.inside.overflows or sum.accumulator.after:
+        return node
+    added = Offset(sum.bias, table="output", role="bias")
+    bare = replace(sum, bias=None, bias_is_last=False, accumulator=Level(), spill=None)
+    lift = Scale(sum.inside.fraction)
+    return replace(node, combine=bare, stages=(lift, added, *node.stages))
 
 
 def simple(combine: Combine) -> Combine:
