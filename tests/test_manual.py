@@ -87,7 +87,7 @@ def test_the_tables_of_modes_are_true():
             found = refmodel.run(build([1, 1, len(values)], type, layer), [[[values]]])["layer0"]
             assert found.ravel().tolist() == list(map(int, cells[: len(values)])), word
             checked += 1
-    assert checked == 15
+    assert checked == 16
 
 
 def test_every_fault_is_in_the_manual():
