@@ -76,7 +76,7 @@ def hunt(bug: Bug, folder: Path, seed: int = 0) -> dict[str, Any]:
     subprocess.run(build, cwd=folder, check=True)
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
     done = subprocess.run(
-        ["sh", "fuzz.sh", "--runs", str(RUNS), "--seed", str(seed), "--fail-fast", "--json"],
+        f"sh fuzz.sh --runs {RUNS} --seed {seed} --stimulus random --fail-fast --json".split(),
         cwd=folder,
         env=os.environ | {"PATH": path},
         capture_output=True,

@@ -66,10 +66,11 @@ class Mismatch:
 
     def seen(self, way: Arrangement, first: int, count: int) -> Seen:
         """Some cases of the dump, if it is arranged in this way."""
-        parts = self.dump.slots(first * way.stride + way.delay, count * way.stride)
-        values, state = (part.reshape(count, -1).take(way.positions, axis=1) for part in parts)
+        delay = 0 if way.by_case else way.delay
+        parts = self.dump.slots(first * way.stride + delay, count * way.stride)
+        place = way.positions + way.delay if way.by_case else way.positions
+        values, state = (part.reshape(count, -1).take(place, axis=1, mode="clip") for part in parts)
         if way.by_case:
-            place = way.positions + way.delay
             state[:, (place < 0) | (place >= way.stride)] = ABSENT
         if way.start:
             slots = np.add.outer(np.arange(first, first + count) * way.stride, way.positions)

@@ -10,17 +10,16 @@ from itertools import cycle, islice
 from typing import Any
 
 from refmodel.layers.base import Layer
+from refmodel.layers.loaded import Key, tensor_name
 from refmodel.layers.tensor_files import FILE_KEYS
 from refmodel.layers.tensors import Origin
 from refmodel.network import Network
 from refmodel.network.graph import Document
 from refmodel.network.settings import applied
 
-_FOR_EACH_CHANNEL = ("multiplier", "shift", "zero_point")
+_FOR_EACH_CHANNEL = ("multiplier", "shift", "offset", "zero_point")
 _LISTED = ("raw", "values", "file")
 _MOST_CHANNELS = 1 << 20  # past this, a list is not written out
-
-Key = tuple[str | int, ...]
 
 
 def refitted(base: Network, document: Document, origin: Origin) -> tuple[Network, list[str]]:
@@ -43,7 +42,7 @@ def _weight_edits(layer: Layer[Any], document: Document, at: int, origin: Origin
     table = document["layer"][at].get("weights")
     if not isinstance(table, dict) or not table.keys() & _LISTED or "weights" not in layer.tensors:
         return []
-    keys = [key for key in table if key in (*_LISTED, *FILE_KEYS, "rounding")]
+    keys = [key for key in table if key in (*_LISTED, *FILE_KEYS, "rounding", "overflow")]
     edits = [f"{layer.name}.weights.{key}=none" for key in keys]
     drawn = _up_to(applied(document, edits), at + 1, origin).layers[at].tensors["weights"]
     listed = layer.tensors["weights"]
@@ -76,9 +75,10 @@ def _channel_lists(
     if not isinstance(table, dict):
         return
     before = before if isinstance(before, dict) else {}
-    tensor = layer.tensors.get(str(key[-1])) if key else None
+    tensor = layer.tensors.get(tensor_name(key)) if key else None
     is_as_it_was = any(name in table and table[name] == before.get(name) for name in _LISTED)
-    if tensor and is_as_it_was and tensor.axes[0] == "depth" and key != ("weights",):
+    is_by_channel = table.get("per_channel", True) and key != ("weights",)
+    if tensor and is_as_it_was and is_by_channel and tensor.axes[0] == "depth":
         yield (*key, "raw"), tensor.values.tolist()
     for name, item in table.items():
         yield from _channel_lists(layer, item, before.get(name), (*key, name))

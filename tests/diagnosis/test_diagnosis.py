@@ -210,6 +210,7 @@ def test_pooling_that_reads_channel_0(vectors, diagnose):
             "latency",
             "3 words late in each",
         ),
+        (lambda y: y.reshape(len(y), -1)[:, 1:], "latency", "1 word early in each"),
         (lambda y: np.delete(y, 499), "latency", "1 word missing at word"),
         (lambda y: np.insert(y, 30_000, [7, 7]), "latency", "2 words too many at word 30,000"),
         (lambda y: y | 4, "stuck_bit", "bit 2 of conv1's output is stuck at 1"),

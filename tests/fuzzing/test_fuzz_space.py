@@ -176,6 +176,32 @@ def test_listed_tensors_are_fitted_and_the_settings_remake_the_set(tmp_path):
         assert refmodel.gen_vectors(net, tmp_path / "again", **QUICK).manifest == made.manifest
 
 
+STAGED = NETWORK.partition("output")[0] + (
+    'stages = [{ multiplier = { raw = [3, 5] }, shift = 9, offset = [1, -1], type = "s16" }]\n'
+    'thresholds = { type = "s16", count = 3, raw = [[-9, 0, 9], [-5, 1, 5]] }\n'
+    'output = { type = "u2" }\n'
+)
+
+
+@pytest.mark.parametrize("from_files", [False, True])
+def test_stages_and_thresholds_follow_the_channels(tmp_path, from_files):
+    net = network(tmp_path, STAGED)
+    if from_files:
+        net = refmodel.gen_vectors(net, tmp_path / "set", lanes=2, **QUICK).network
+    [run] = refmodel.fuzz(net, tmp_path / "out", vary="conv1.filters=3", runs=1, **QUICK).layers
+    tensors = refmodel.VectorSet(run.folder).network["conv1"].tensors
+    assert tensors["stage1_multiplier"].values.tolist() == [3, 5, 3]
+    assert tensors["stage1_offset"].values.tolist() == [1, -1, 1]
+    assert tensors["thresholds"].values.tolist() == [[-9, 0, 9], [-5, 1, 5], [-9, 0, 9]]
+
+
+def test_per_case_reaches_the_sets(cli, tmp_path):
+    network(tmp_path)
+    cli("fuzz --net net.toml --vary conv1.filters=5 --runs 1 --cases 4 --per-case weights")
+    weights = (tmp_path / "fuzz-runs/run-0001/conv1.weights.hex").read_text().split()
+    assert len(weights) == 4 * 5 * 3
+
+
 def test_one_layer_of_a_trained_network(tmp_path):
     vary = ["conv2.filters=1..20", "conv2.kernel=1|3|5"]
     result = refmodel.fuzz(
