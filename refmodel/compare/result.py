@@ -53,6 +53,10 @@ class Comparison:
     """For each [channel, height, width], in how many cases it is wrong."""
     errors: Range | None = None
     causes: list[dict[str, Any]] = field(default_factory=list)
+    findings: list[dict[str, Any]] = field(default_factory=list)
+    """What can be said of the wrong values where no cause reproduces them all."""
+    more_vectors: str | None = None
+    """The command for cases that would decide what this dump leaves open."""
     hint: str | None = None
     guesses: int | None = None
     """How many were tried, if the dump was diagnosed."""
@@ -161,6 +165,8 @@ class Comparison:
             "first": first,
             "pattern": self.pattern,
             "causes": self.causes,
+            "findings": self.findings,
+            "more_vectors": self.more_vectors,
             "hint": self.hint,
         }
 
@@ -214,6 +220,10 @@ class Comparisons:
     @property
     def causes(self) -> list[dict[str, Any]]:
         return self.deciding.causes
+
+    @property
+    def findings(self) -> list[dict[str, Any]]:
+        return self.deciding.findings
 
     def as_json(self) -> dict[str, Any]:
         totals = {key: getattr(self, key) for key in ("match", "compared", "mismatches", "unknown")}

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from refmodel import memory
-from refmodel.compare import words
+from refmodel.compare import more_vectors, words
 from refmodel.compare.advice import advise
 from refmodel.compare.dumps import Reading, spooled
 from refmodel.compare.folders import Folder, identity, own_files
@@ -253,3 +253,5 @@ def _diagnose(vectors: VectorSet, result: Comparison, suspects: set[str]) -> Non
             mismatch, vectors.storages, suspects, map_layout(network, layer, "loop")
         ).run()
     result.causes, result.hint, result.guesses = found.causes, found.hint, found.tried
+    result.findings = found.findings
+    result.more_vectors = more_vectors.command(vectors, found.wanted)

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from math import log2, prod
 from typing import Any, NamedTuple
@@ -51,6 +51,9 @@ class Diagnosis:
     """Records with the same `explanation` number act together. The simplest come first."""
     hint: str | None
     tried: int
+    findings: list[dict[str, Any]] = field(default_factory=list)
+    wanted: tuple[str, ...] = ()
+    """Options of `gen-vectors` for cases that would decide what this dump leaves open."""
 
 
 class _Singles(NamedTuple):

@@ -23,6 +23,8 @@ class Fault:
     """No fault by itself with these weights, but it shapes what another one does."""
     equivalent: str | None = None
     """Why it cannot show, where that follows from the fault itself."""
+    words: str = ""
+    """Its sentence, with `{}` for the layer, where no one edit says what they mean together."""
 
 
 def fault(kind: str, arguments: tuple[Hashable, ...], *edits: Edit, **flags: Any) -> Fault:
