@@ -105,7 +105,9 @@ class Runner:
             return None
         try:
             return compare_dump(outcome.folder, outcome.dump, layer=self._last)
-        except RefmodelError:
+        except RefmodelError as error:
+            if outcome.kind in ("mismatch", "length"):  # after a crash, there may be no dump
+                outcome.text += f" It could not be diagnosed: {error}."
             return None
 
     def _written(self, trial: Trial) -> tuple[Outcome, int]:

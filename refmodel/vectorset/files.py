@@ -43,10 +43,19 @@ def map_layout(network: Network, name: str, layout: str) -> Order:
     while name not in network.inputs and network.specs[name].shape == shape:
         layer = network[name]
         if layer.nest:
-            finished = layer.nest.trimmed().only(OUTPUT_AXES).renamed({"depth": "channel"})
+            finished = _whole_tiles(layer.nest.only(OUTPUT_AXES)).renamed({"depth": "channel"})
             return Order.layout(str(finished), MAP_AXES, shape)
         name = layer.inputs[0]  # a layer without loops passes values on as they come
     return Order.plain(MAP_AXES, shape)
+
+
+def _whole_tiles(loops: Order) -> Order:
+    """Only an axis's coarsest loop is trimmed, so a map smaller than one tile still fills it."""
+    terms = []
+    for term, trimmed in zip(loops.terms, loops.trimmed().terms, strict=True):
+        is_inner = any(t.axis == term.axis and t.divisor > term.divisor for t in loops.terms)
+        terms.append(term if is_inner else trimmed)
+    return replace(loops, terms=tuple(terms))
 
 
 def planned(network: Network, packing: Packing) -> list[File]:

@@ -81,6 +81,14 @@ def test_loop_layout_is_the_order_in_which_outputs_finish(cli):
     assert words("loop/conv1.output.hex").tolist() == expected
 
 
+def test_loop_layout_fills_a_tile_that_is_larger_than_the_map(cli):
+    common = "gen-vectors --layer conv1 --cases 1 --stimulus random"
+    cli(f"{common} --out plain")
+    cli(f"{common} --out loop --layout loop --loop-order depth/8,height,width,channel,i,j,depth%8")
+    plain = np.pad(words("plain/conv1.output.hex").reshape(6, -1), ((0, 2), (0, 0)))
+    assert words("loop/conv1.output.hex").tolist() == plain.T.ravel().tolist()
+
+
 @pytest.mark.parametrize("format", memory.WRITABLE)
 def test_every_format_holds_the_same_values_and_verifies(cli, format):
     common = "gen-vectors --net lenet5-tanh --layer pool2:tanh3 --cases 2 --stimulus random"
