@@ -20,6 +20,7 @@ from refmodel.faults.grading.coverage import Coverage, Point
 from refmodel.faults.kinds import LOOK_FOR
 from refmodel.faults.probe import Probe
 from refmodel.faults.proofs import Prover
+from refmodel.faults.proofs.transfer import flat_values
 from refmodel.faults.records import Record, record
 from refmodel.faults.sentences import sentence
 from refmodel.faults.subject import Replay, Subject, carries, completed, finished, subjects
@@ -132,10 +133,19 @@ class _Grading:
         for name, move in self._moves:
             if move in self._moves_caught:
                 found["caught"].append(move.record(name))
+            elif self._ignores_its_input(name):
+                reason = "with these weights, the output is the same for every input"
+                found["dormant"].append(move.record(name) | {"reason": reason})
             else:
                 reason = "the values that it moves are all equal"
                 found["missed"].append(move.record(name) | {"reason": reason})
         return found
+
+    def _ignores_its_input(self, name: str) -> bool:
+        """Whether fixed weights leave every case the same, so that no other could show more."""
+        node = next(subject.model for subject in self._circuit if subject.name == name)
+        is_flat, _ = flat_values(node.stages, node.combine.bounds)
+        return bool(is_flat.all()) and loosener()(node) is not node
 
     def _checked_model(self, subject: Subject, maps: Maps, probes: list[Probe]) -> Array:
         """With no fault, both ways of running a node must give the golden values. Otherwise
