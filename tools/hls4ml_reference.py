@@ -1,8 +1,8 @@
-"""Run a small CNN through hls4ml's C simulation, and keep what it gives as a test's expected values.
+"""Run a small CNN through hls4ml's C simulation, and keep its outputs for a test.
 
 python tools/hls4ml_reference.py
 
-It needs `pip install hls4ml` and g++. The recipe in docs/existing-design.md must reproduce the file.
+It needs `pip install hls4ml` and g++. The recipe in docs/existing-design.md must give the same.
 """
 
 import shutil
