@@ -44,13 +44,15 @@ def command(vectors: Path, layer: str | None, at: str, as_json: bool) -> None:
 
 def _rows(steps: "list[Explained]") -> list[list[str]]:
     """A product and the sum that takes it share a row."""
+    from refmodel.layers.loops import END_OF_PASS
+
     rows: list[list[str]] = []
     for step in steps:
         if step.what == "accumulate" and rows and not rows[-1][-1]:
             rows[-1][-1] = _number(step.value)
             continue
         operands = "  x  ".join if step.what == "multiply" else ", ".join
-        is_sum = step.what == "accumulate" or (
+        is_sum = step.what.startswith(("accumulate", END_OF_PASS)) or (
             step.what == "add bias" and not any(r[0].startswith(("align", "times")) for r in rows)
         )
         value = _number(step.value)

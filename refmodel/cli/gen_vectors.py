@@ -27,6 +27,12 @@ if TYPE_CHECKING:
     default="",
     help="Those that differ from case to case: weights,bias,multiplier,shift.",
 )
+@click.option(
+    "--partials",
+    multiple=True,
+    metavar="[LAYER=]LOOP",
+    help="Also write the accumulators after each pass of this loop, such as channel/4.",
+)
 @options.packing
 @click.option("--trace", is_flag=True, help="Also write every accumulator step.")
 @click.option("--no-check", is_flag=True, help="Skip the checks. The manifest records this.")

@@ -12,9 +12,10 @@ import numpy as np
 from refmodel.diagnosis.evidence import ABSENT, KNOWN, UNKNOWN
 from refmodel.fixed import Array, Range
 from refmodel.memory import Selection, Slots, Storage
-from refmodel.order import MAP_AXES, Order
+from refmodel.order import Order
 from refmodel.vectorset import VectorSet
-from refmodel.vectorset.files import map_layout
+from refmodel.vectorset.files import map_layout, partials_layout
+from refmodel.vectorset.opened import tensor_name
 
 
 @dataclass(frozen=True)
@@ -36,11 +37,13 @@ class Reading:
         return Selection(self.skip, self.count, self.column, self.valid, self.radix)
 
     def storage(self, vectors: VectorSet, layer: str) -> Storage:
-        ours = vectors.storage(f"{layer}.output")
+        ours = vectors.storage(tensor_name(vectors.network, layer))
         order, lanes, format = ours.order, ours.lanes, self.format or ours.format
         if format == "npy":
-            order, lanes = Order.plain(MAP_AXES, order.shape), 1
-        if self.layout:
+            order, lanes = Order.plain(order.axes, order.shape), 1
+        if self.layout and layer in vectors.partials:
+            order = partials_layout(vectors.partials[layer], self.layout)
+        elif self.layout:
             order = map_layout(vectors.network, layer, self.layout)
         return Storage(
             ours.type, order, format, self.lanes or lanes, self.lane_order or ours.lane_order

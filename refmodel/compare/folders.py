@@ -8,7 +8,9 @@ from pathlib import Path
 from refmodel import memory
 from refmodel.errors import InputError
 from refmodel.folder import MANIFEST, sha256_with_lf
+from refmodel.network.partials import SUFFIX
 from refmodel.vectorset import VectorSet
+from refmodel.vectorset.opened import tensor_name
 
 _NO_DUMPS = (
     *(".log", ".vcd", ".fst", ".ghw", ".wlf", ".xml", ".json", ".html", ".toml", ".onnx"),
@@ -18,6 +20,7 @@ _OPERAND_WORDS = {"input", "in", "weights", "bias", "table", "trace", "multiplie
 _GOLDEN_WORDS = {"golden", "gold", "expected", "expect", "exp", "reference", "ref"}
 _OUTPUT_WORDS = {"out", "output", "outputs", "result", "results", "actual", "got"}
 _DUMP_WORDS = {*_OUTPUT_WORDS, "dump", "dut", "rtl", "capture"}
+_PARTIAL_WORDS = {"partial", "partials", "psum", "psums"}
 _LOG_WORDS = {"log", "err", "error", "errors", "stderr", "stdout", "warnings"}
 _DATA_ENDINGS = (".txt", ".dat", ".mem", ".bin", ".csv")
 
@@ -44,7 +47,7 @@ class Folder:
     def of(cls, folder: Path, vectors: VectorSet, equals: Equals) -> "Folder":
         found, named = cls(), dict[str, list[Path]]()
         layers = sorted((layer.name for layer in vectors.network.layers), key=len, reverse=True)
-        outputs = {vectors.files[f"{layer}.output"] for layer in layers}
+        outputs = {vectors.files[tensor] for tensor in _tensors(vectors).values()}
         others = {MANIFEST, *vectors.manifest.files} - outputs
         hashes = {vectors.manifest.files[file].sha256 for file in outputs}
         own, copied = own_files(vectors), _copied_outputs(folder, vectors, equals)
@@ -52,6 +55,8 @@ class Folder:
             if not path.is_file() or path.name.startswith(".") or path.name in others:
                 continue
             layer, words = _read_name(path, layers)
+            if words & _PARTIAL_WORDS and f"{layer}{SUFFIX}" in vectors.partials:
+                layer = f"{layer}{SUFFIX}"
             if identity(path) in own or path in copied:
                 found.golden.append(path)
             elif words & _OPERAND_WORDS and not words & _OUTPUT_WORDS:
@@ -79,6 +84,11 @@ class Folder:
         self.golden += [path for path in paths if path != self.dumps[layer]]
 
 
+def _tensors(vectors: VectorSet) -> dict[str, str]:
+    """For all that a dump can be of, the name of its golden tensor."""
+    return {name: tensor_name(vectors.network, name) for name in vectors.results}
+
+
 def _sounds_like_a_dump(path: Path) -> bool:
     return bool(set(re.findall(r"[a-z]+", path.name.lower())) & _DUMP_WORDS - {"output"})
 
@@ -103,8 +113,7 @@ def _copied_outputs(folder: Path, vectors: VectorSet, equals: Equals) -> set[Pat
     """Files that came with a copy of the set's input, under the set's names and in any format."""
     copied = set[Path]()
     for ending in (path.name.removeprefix("input") for path in folder.glob("input.*")):
-        layers = (layer.name for layer in vectors.network.layers)
-        paths = {layer: folder / f"{layer}.output{ending}" for layer in layers}
+        paths = {name: folder / f"{tensor}{ending}" for name, tensor in _tensors(vectors).items()}
         here = {layer: path for layer, path in paths.items() if path.is_file()}
         if all(equals(layer, path) for layer, path in here.items()):  # or a design wrote them
             copied.update(here.values())
@@ -132,7 +141,7 @@ def _could_be_a_dump(path: Path, words: set[str], vectors: VectorSet) -> bool:
     with path.open("rb") as stream:
         sample = stream.read(_SAMPLE_BYTES)
     if b"\0" in sample:
-        outputs = (vectors.files[f"{layer.name}.output"] for layer in vectors.network.layers)
+        outputs = (vectors.files[tensor] for tensor in _tensors(vectors).values())
         sizes = {vectors.path(file).stat().st_size for file in outputs}
         is_named = bool(words & _DUMP_WORDS) and ending in _DATA_ENDINGS
         return is_named or path.stat().st_size in sizes

@@ -8,6 +8,7 @@ import numpy as np
 
 from refmodel import memory
 from refmodel.compare.dumps import Stream
+from refmodel.compare.passes import Passes
 from refmodel.compare.result import Comparison, Difference
 from refmodel.diagnosis.evidence import ABSENT, KNOWN, UNKNOWN, Seen
 from refmodel.engine.threads import ahead
@@ -26,7 +27,7 @@ def match(
     first_case, stride = vectors.manifest.first_case, storage.depth * storage.lanes
     result = Comparison(
         layer,
-        vectors.network.specs[layer],
+        vectors.results[layer],
         path,
         storage,
         selection,
@@ -34,6 +35,8 @@ def match(
         cases,
         vectors.cases,
     )
+    if layer in vectors.partials:
+        result.passes = Passes(vectors.partials[layer])
     stream = Stream(memory.read_slots(path, storage, selection), storage.type.dtype)
     for golden in ahead(vectors.golden(layer, max(_BATCH_VALUES // stride, 1), cases)):
         first = stream.taken // stride
@@ -89,8 +92,11 @@ def _telling_copies(result: Comparison, slots: Array, state: Array | None, golde
 def _tally(result: Comparison, first: int, golden: Array, seen: Seen, wrong: Array) -> None:
     result.mismatches += int(np.count_nonzero(wrong))
     result.unknown += int(np.count_nonzero(seen.state == UNKNOWN))
-    result.by_element = wrong.sum(axis=0) + (0 if result.by_element is None else result.by_element)
-    cases = first + np.flatnonzero(wrong.any(axis=(1, 2, 3)))
+    counts = wrong.reshape(-1, *result.spec.shape).sum(axis=0)
+    result.by_element = counts if result.by_element is None else counts + result.by_element
+    if result.passes:
+        result.passes.add(result.first_case + first, golden, seen, wrong)
+    cases = first + np.flatnonzero(wrong.reshape(len(wrong), -1).any(axis=1))
     result.cases_wrong += len(cases)
     result.first_wrong_cases = [*result.first_wrong_cases, *cases.tolist()][:_LISTED]
     if (known := wrong & (seen.state == KNOWN)).any():
@@ -104,9 +110,10 @@ def _differences(
 ) -> Iterator[Difference]:
     """In the order of the file."""
     storage, order = result.storage, result.storage.order
-    for case in np.flatnonzero(wrong.any(axis=(1, 2, 3))).tolist():
+    for case in np.flatnonzero(wrong.reshape(len(wrong), -1).any(axis=1)).tolist():
         for slot in np.sort(positions[case][wrong[case]])[:_LISTED].tolist():
-            channel, row, column = map(int, np.unravel_index(order.elements[slot], order.shape))
+            index = [int(n) for n in np.unravel_index(order.elements[slot], order.shape)]
+            channel, row, column = index[-3:]
             number = (first + case) * storage.depth * storage.lanes + slot
             run, place = stream.run_at(number)
             is_unknown = run.unknown is not None and bool(run.unknown[place])
@@ -119,8 +126,9 @@ def _differences(
                 line=run.line(place),
                 word=number // storage.lanes + result.selection.skip,
                 lane=number % storage.lanes,
-                expected=golden.item(case, channel, row, column),
+                expected=golden.item(case, *index),
                 actual=None if is_unknown or is_unfit else run.values.item(place),
                 text=run.text(place),
                 unfit=is_unfit,
+                pass_number=index[0] if result.passes else None,
             )

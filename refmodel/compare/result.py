@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from refmodel.compare.passes import Passes
 from refmodel.fixed import Array, MapSpec, Range
 from refmodel.memory import Selection, Storage
 
@@ -24,6 +25,13 @@ class Difference:
     """None if the dump has unknown bits there, or a word that the type cannot hold."""
     text: str
     unfit: bool
+    pass_number: int | None = None
+    """Of a partial sum."""
+
+    def as_json(self) -> dict[str, Any]:
+        found = asdict(self)
+        number = found.pop("pass_number")
+        return found if number is None else found | {"pass": number}
 
 
 @dataclass
@@ -65,6 +73,8 @@ class Comparison:
     is_own_file: bool = False
     """Whether the user named the golden file itself as the dump."""
     is_one_of_several: bool = False
+    passes: Passes | None = None
+    """For a dump of partial sums."""
 
     @property
     def expected_words(self) -> int:
@@ -142,14 +152,15 @@ class Comparison:
     def as_json(self) -> dict[str, Any]:
         real = self.spec.real
         first = [
-            asdict(d)
+            d.as_json()
             | {
                 "expected_real": real(d.expected),
                 "actual_real": None if d.actual is None else real(d.actual),
             }
             for d in self.first
         ]
-        return {
+        passes = {"passes": self.passes.as_json()} if self.passes else {}
+        return passes | {
             "match": self.match,
             "layer": self.layer,
             "dump": str(self.dump),

@@ -18,8 +18,10 @@ from refmodel.compare.result import Comparison, Comparisons
 from refmodel.diagnosis.evidence import Mismatch
 from refmodel.errors import InputError
 from refmodel.network import Maps, Network
+from refmodel.network.partials import SUFFIX
 from refmodel.vectorset import VectorSet
 from refmodel.vectorset.files import map_layout
+from refmodel.vectorset.opened import tensor_name
 
 _RADICES = ("hex", "dec", "bin", "real")
 _CLEARLY_BETTER = 4  # another reading is offered if it leaves this many times fewer mismatches
@@ -45,7 +47,7 @@ def compare_dump(
     """
     opened, path, how = VectorSet.of(vectors), Path(dump), Reading(**reading)
     network = opened.network
-    last = network[layer].name if layer else network.layers[-1].name
+    last = opened.result(layer) if layer else network.layers[-1].name
     if cases is not None and not 0 < cases <= opened.cases:
         raise InputError(f"--cases is {cases:,}, but the set has {opened.cases:,}")
     if not (path.is_dir() or path.is_file()):
@@ -70,10 +72,11 @@ def compare_dump(
     how = replace(how, format=wrong.storage.format)
     if layer is None and path.is_file():
         _require_the_right_layer(opened, wrong, how)
-    if diagnose:
-        cleared = {
-            n for each in result.layers if each.match for n in _ancestors(network, each.layer)
-        }
+    if diagnose and wrong.passes:
+        wrong.hint = wrong.passes.hint()
+    elif diagnose:
+        right = [each.layer for each in result.layers if each.match and not each.passes]
+        cleared = {n for name in right for n in _ancestors(network, name)}
         _diagnose(opened, wrong, _ancestors(network, wrong.layer) - cleared | {wrong.layer})
     advise(wrong, how, partial(_attempt, opened, wrong.layer, wrong.dump, cases=cases))
     return result
@@ -98,8 +101,8 @@ def _compared_folder(
     vectors: VectorSet, path: Path, required: list[str], how: Reading, cases: int
 ) -> Comparisons:
     """The layers up to the last required one."""
-    order = [layer.name for layer in vectors.network.layers]
-    names = order[: order.index(required[-1]) + 1]
+    order, last = list(vectors.results), required[-1]
+    names = order[: order.index(last + SUFFIX if last + SUFFIX in order else last) + 1]
     folder = Folder.of(
         path, vectors, partial(_matches, vectors, how=Reading(), cases=vectors.cases)
     )
@@ -110,10 +113,10 @@ def _compared_folder(
         golden=[file.name for file in folder.golden],
     )
     if not result.layers:
-        problem = f"{path} holds no dump of {names[-1]} or of a layer before it"
+        problem = f"{path} holds no dump of {last} or of a layer before it"
         if result.golden:
             problem += f" ({words.listed(result.golden)}: taken for golden files)"
-        remedy = f"name one after its layer, such as dut_{names[-1]}.txt, or give the file itself"
+        remedy = f"name one after its layer, such as dut_{last}.txt, or give the file itself"
         if folder.unnamed:
             remedy += f", such as {folder.unnamed[0]}"
         raise InputError(f"{problem}; {remedy}")
@@ -157,7 +160,7 @@ def _ancestors(network: Network, name: str) -> set[str]:
 
 
 def _compared(vectors: VectorSet, layer: str, path: Path, how: Reading, cases: int) -> Comparison:
-    ours = vectors.storage(f"{layer}.output").format
+    ours = vectors.storage(tensor_name(vectors.network, layer)).format
     is_numbered = (how.column or "").removeprefix("-").isdigit() and not (how.radix or how.valid)
     declared = "csv" if how.column and not is_numbered else memory.format_of(path)
     format = how.format or declared or ours
@@ -189,19 +192,17 @@ def _require_the_right_layer(vectors: VectorSet, result: Comparison, how: Readin
     if not result.length_problem:
         return
     mismatches = {}
-    for layer in vectors.network.layers:
+    for name in vectors.results:
         with suppress(InputError):  # a --layout need not suit the other layers
-            storage = how.storage(vectors, layer.name)
+            storage = how.storage(vectors, name)
             if storage.depth * result.cases == result.words:
-                trial = match(
-                    vectors, layer.name, result.dump, storage, how.selection, result.cases
-                )
-                mismatches[layer.name] = trial.mismatches
+                trial = match(vectors, name, result.dump, storage, how.selection, result.cases)
+                mismatches[name] = trial.mismatches
     if mismatches:
         name = min(mismatches, key=mismatches.__getitem__)
+        what = name if name in vectors.partials else f"{name}'s output"
         raise InputError(
-            f"{result.dump} has the length of {name}'s output, not of {result.layer}'s; "
-            f"give --layer {name}"
+            f"{result.dump} has the length of {what}, not of {result.layer}'s; give --layer {name}"
         )
 
 

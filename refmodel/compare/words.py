@@ -14,6 +14,8 @@ def verdict(result: Comparison) -> str:
     source = f"Read from {result.dump}"
     if result.is_own_file:
         source += ", the golden file itself: no design was checked"
+    if result.passes and result.mismatches:
+        return f"{outcome(result)} {result.passes.first_words()} {source}."
     return f"{outcome(result)} {source}."
 
 
@@ -47,7 +49,11 @@ def difference_rows(result: Comparison) -> list[tuple[object, ...]]:
         (d.case, d.channel, d.height, d.width, d.line or "-", d.word, d.lane) for d in result.first
     )
     rows = zip(places, result.first, strict=True)
-    return [header, *((*map(str, place), value(d.expected), actual(d)) for place, d in rows)]
+    table = [header, *((*map(str, place), value(d.expected), actual(d)) for place, d in rows)]
+    if result.passes is None:
+        return list(table)
+    numbers = ["pass", *(str(d.pass_number) for d in result.first)]
+    return [(row[0], number, *row[1:]) for row, number in zip(table, numbers, strict=True)]
 
 
 def pattern(result: Comparison) -> str | None:
@@ -55,7 +61,9 @@ def pattern(result: Comparison) -> str | None:
     if found is None:
         return None
     parts = [f"{found['cases']:,} of {result.cases:,} cases"]
-    for name, size in zip(("channels", "rows", "columns"), result.storage.order.shape, strict=True):
+    if result.passes:
+        parts.append(f"passes {_runs(result.passes.wrong)} (there are {result.passes.count:,})")
+    for name, size in zip(("channels", "rows", "columns"), result.spec.shape, strict=True):
         if len(found[name]) < size:
             parts.append(f"{name} {_runs(found[name])} of {size}")
         elif name == "channels" and size > 1:
@@ -83,6 +91,8 @@ def explanations(result: Comparison) -> list[list[dict[str, Any]]]:
 
 def diagnosis(result: Comparison) -> Iterator[str]:
     if result.guesses is None:
+        if result.hint:
+            yield f"Hint: {result.hint}."
         return
     if not result.causes:
         tried = f" None of {result.guesses:,} guesses reproduces the dump." * bool(result.guesses)

@@ -113,6 +113,12 @@ class Reduce(OverTaps):
         steps_a_pass = prod(self.loops.extents[loops:]) // prod(self.widths)
         return self._step_slots // steps_a_pass
 
+    def steps_by_pass(self, loops: int) -> Array:
+        """The steps of each such pass that has any, as [pass, turn]; -1 fills a short one."""
+        _, firsts, counts = np.unique(self.passes(loops), return_index=True, return_counts=True)
+        turns = np.arange(counts.max())
+        return np.where(turns < counts[:, None], firsts[:, None] + turns, -1)
+
     @cached_property
     def spills_before(self) -> Array:
         """For each step, whether the accumulator has just been spilled."""

@@ -1,6 +1,6 @@
 """Sums that round or saturate on the way, so that their steps must be taken in order."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from math import prod
 from typing import NamedTuple
 
@@ -91,6 +91,17 @@ class SteppedSum:
                 sums = after[n] = self._accumulator.add(sums, term, self._sum.inside.step_fraction)
         return History(start, after, self._add_bias(sums, last=True))
 
+    def after(self, columns: Array, steps: Array) -> Array:
+        """What the accumulators hold after these steps, as [step, depth, window]."""
+        sums, fraction = self._start(columns), self._sum.inside.step_fraction
+        held, done = np.empty((len(steps), *sums.shape), self.dtype), 0
+        for block in self._blocks(columns.shape[2], (steps + 1).tolist()):
+            sums = self._spilled(sums, block.start)
+            sums = self._accumulator.add_all(sums, self._given(columns, block), fraction)
+            if block.stop - 1 == steps[done]:
+                held[done], done = sums, done + 1
+        return held
+
     def terms(self, columns: Array, taps: Array) -> Array:
         """The products after their stages, as [tap, depth, window]. An empty slot has zero."""
         is_used = (taps >= 0)[:, None, None]
@@ -100,11 +111,12 @@ class SteppedSum:
         terms = chain(products.reshape(len(taps), self._sum.depth, 1, -1))[:, :, 0]
         return terms if not chain.acting or is_used.all() else terms * is_used
 
-    def _blocks(self, windows: int) -> Iterator[slice]:
-        """Runs of steps. None has a spill inside it."""
+    def _blocks(self, windows: int, breaks: Iterable[int] = ()) -> Iterator[slice]:
+        """Runs of steps. None has a spill inside it, and each of `breaks` starts one."""
         sum = self._sum
         count = max(_BLOCK_VALUES * (self._by_blas or 1) // (self._slots * sum.depth * windows), 1)
-        starts = [0, *np.flatnonzero(sum.spills_before).tolist()] if self._spill else [0]
+        spills = np.flatnonzero(sum.spills_before).tolist() if self._spill else []
+        starts = sorted({0, *spills, *breaks})
         for start, stop in zip(starts, [*starts[1:], len(sum.steps)], strict=True):
             for first in range(start, stop, count):
                 yield slice(first, min(first + count, stop))

@@ -24,6 +24,8 @@ from refmodel.shapes import Window
 Tap = tuple[int, ...]
 """channel, i, j"""
 
+END_OF_PASS = "end of pass"
+
 
 class WidthFields(CastFields):
     ALTERNATIVES = (("bits", "type"),)
@@ -106,6 +108,8 @@ class Adders:
     """The accumulator's binary point."""
     spill: Cast | None
     spill_loops: int
+    watched_loops: int = 0
+    """The literal model shows the accumulator after each pass of this many outer tap loops."""
 
     @classmethod
     def resolve(
@@ -192,6 +196,8 @@ class Adders:
         """acc = cast(acc + what the inner levels give), for each step in turn."""
         fraction = self.levels[-1].series.fraction if self.levels else self.term_fraction
         accumulate, last_pass = Step("accumulate", 0, self.fraction), None
+        lasts = {counters[: self.watched_loops]: counters for counters, _ in self.steps}
+        passes = {counters: number for number, counters in enumerate(lasts.values())}
         for counters, taps in self.steps:
             if self.spill and last_pass not in (None, counters[: self.spill_loops]):
                 stored = yield from exact.cast(total, self.fraction, self.spill)
@@ -204,6 +210,8 @@ class Adders:
 
             given = yield from self._inner(tensors, depth, slot, self.levels, ())
             total = yield from _add(total, given, fraction, self.accumulator, accumulate)
+            if self.watched_loops and counters in passes:
+                yield Step(f"{END_OF_PASS} {passes[counters]}", total, self.fraction)
         return total
 
     def _inner(

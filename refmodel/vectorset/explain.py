@@ -8,6 +8,7 @@ from typing import Any
 from refmodel.errors import CheckError, InputError
 from refmodel.exact import Read, Step
 from refmodel.layers.base import input_name
+from refmodel.network.partials import SUFFIX
 from refmodel.vectorset.opened import VectorSet, tensor_name
 
 
@@ -61,7 +62,9 @@ def explain(
     """`at` is the case, channel, row and column. The layer defaults to the set's last."""
     opened = VectorSet.of(vectors)
     network, first = opened.network, opened.manifest.first_case
-    chosen = network[layer] if layer else network.layers[-1]
+    chosen = network[opened.result(layer).removesuffix(SUFFIX)] if layer else network.layers[-1]
+    if sums := opened.partials.get(chosen.name + SUFFIX):
+        chosen = sums.watched
     spans = (range(first, first + opened.cases), *map(range, chosen.output.shape))
     for name, number, span in zip(("case", "channel", "row", "column"), at, spans, strict=True):
         if number not in span:

@@ -1,5 +1,6 @@
 """Which files a set has, and how each tensor lies in them."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -8,7 +9,8 @@ from refmodel.errors import InputError, located
 from refmodel.fixed import Array
 from refmodel.layers.tensors import Tensor
 from refmodel.network import Network
-from refmodel.order import MAP_AXES, OUTPUT_AXES, WEIGHT_AXES, Order
+from refmodel.network.partials import PARTIAL_AXES, Partials
+from refmodel.order import MAP_AXES, OUTPUT_AXES, WEIGHT_AXES, Order, parse_terms
 from refmodel.vectorset.opened import tensor_name
 from refmodel.vectorset.packing import Packing
 
@@ -58,7 +60,16 @@ def _whole_tiles(loops: Order) -> Order:
     return replace(loops, terms=tuple(terms))
 
 
-def planned(network: Network, packing: Packing) -> list[File]:
+def partials_layout(partials: Partials, layout: str) -> Order:
+    """A map's layout, such as `hwc`, is that of each pass in turn."""
+    if layout.strip().lower() == "loop":
+        return _whole_tiles(partials.loop_layout)
+    if "pass" not in layout.lower():
+        layout = ",".join(["pass", *map(str, parse_terms(layout, MAP_AXES))])
+    return Order.layout(layout, PARTIAL_AXES, partials.shape, may_repeat=True)
+
+
+def planned(network: Network, packing: Packing, partials: Sequence[Partials] = ()) -> list[File]:
     if packing.format == "npy":
         packing = Packing.read(network, "npy")
     files = [_map_file(network, name, packing) for name in network.inputs]
@@ -66,6 +77,7 @@ def planned(network: Network, packing: Packing) -> list[File]:
         for key, tensor in layer.tensors.items():
             file = _tensor_file(f"{layer.name}.{key}", tensor, packing)
             files.append(file._replace(source=file.tensor) if key in layer.per_case else file)
+        files += [_partials_file(each, packing) for each in partials if each.layer is layer]
         files.append(_map_file(network, layer.name, packing))
     if packing.format == "real" and any(file.storage.type.is_bipolar for file in files):
         raise InputError("a bipolar tensor is stored as bits, not reals; use --format bin or hex")
@@ -81,6 +93,15 @@ def _map_file(network: Network, name: str, packing: Packing) -> File:
         type = network.specs[name].type
         storage = memory.Storage(type, order, packing.format, *packing.words(tensor))
     return File(tensor, storage, name, is_operand=name in network.inputs)
+
+
+def _partials_file(partials: Partials, packing: Packing) -> File:
+    name = partials.name
+    with located(name):
+        layout = packing.layout.of(name, "chw" if packing.format == "npy" else "loop")
+        order = partials_layout(partials, layout)
+        storage = memory.Storage(partials.spec.type, order, packing.format, *packing.words(name))
+    return File(name, storage, name, is_operand=False)
 
 
 def _tensor_file(name: str, tensor: Tensor, packing: Packing) -> File:

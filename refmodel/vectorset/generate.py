@@ -21,6 +21,7 @@ from refmodel.vectorset.fill import FILLS, Fill
 from refmodel.vectorset.manifest import Manifest, Stored
 from refmodel.vectorset.opened import VectorSet
 from refmodel.vectorset.packing import Given, Packing
+from refmodel.vectorset.partials import Loops, chosen_partials
 from refmodel.vectorset.writing import Job, Progress, Writer
 
 Name = str | PathLike[str]
@@ -39,6 +40,7 @@ def gen_vectors(
     input_options: InputOptions | None = None,
     loop_order: str | None = None,
     per_case: str | Sequence[str] = (),
+    partials: Loops = (),
     format: str = "hex",
     layout: Given = "chw",
     weight_layout: str = "oihw",
@@ -72,7 +74,8 @@ def gen_vectors(
     if fill not in FILLS:
         raise unknown_name("fill", fill, FILLS)
     packing = Packing.read(part, format, layout, weight_layout, lanes, weight_lanes, lane_order)
-    files = planned(part, packing)
+    sums = chosen_partials(part, partials)
+    files = planned(part, packing, sums)
 
     if not isinstance(input, str | PathLike | list | tuple):
         raise InputError("input takes paths; save an array with numpy.save, and give that file")
@@ -112,6 +115,7 @@ def gen_vectors(
         trace,
         reads,
         fill,
+        sums,
     )
     Writer(job).write(folder, force, progress)
     return VectorSet(folder)

@@ -83,6 +83,8 @@ class Manifest(Fields):
     stimulus: str
     seed: StrictInt
     fill: Fill = "zero"
+    partials: dict[str, str] | None = None
+    """The loop, for each layer whose partial sums are written."""
     first_case: Natural
     cases: Annotated[StrictInt, Field(ge=1)]
     checks: dict[str, Check]

@@ -8,18 +8,19 @@ from pathlib import Path
 import numpy as np
 
 from refmodel import memory
-from refmodel.errors import CheckError, InputError
-from refmodel.fixed import Array
+from refmodel.errors import CheckError, InputError, located, unknown_name
+from refmodel.fixed import Array, MapSpec
 from refmodel.folder import BINARY_ENDINGS, MANIFEST, has_hash
 from refmodel.network import Maps, Network, load
 from refmodel.network.file import NETWORK_FILE
+from refmodel.network.partials import SUFFIX, Partials
 from refmodel.order import MAP_AXES
 from refmodel.vectorset.manifest import Manifest, Stored
 
 
 def tensor_name(network: Network, name: str) -> str:
     """`input` and `conv1.weights` stay as they are, and a layer's map is `conv1.output`."""
-    return name if name in network.inputs or name in network.varying else f"{name}.output"
+    return name if name in network.inputs or "." in name else f"{name}.output"
 
 
 class VectorSet:
@@ -49,6 +50,32 @@ class VectorSet:
             ):
                 self.path(file)
         return load(self.path(NETWORK_FILE))
+
+    @cached_property
+    def partials(self) -> dict[str, Partials]:
+        """The partial sums that it has, by names such as `conv1.partials`."""
+        loops, network = self.manifest.partials or {}, self.network
+        with located(self.folder / MANIFEST):
+            found = [Partials.of(network[layer], loop) for layer, loop in loops.items()]
+        return {each.name: each for each in found}
+
+    @cached_property
+    def results(self) -> dict[str, MapSpec]:
+        """What a dump can be of: each layer, followed by any partial sums of it."""
+        found = {}
+        for layer in self.network.layers:
+            found[layer.name] = layer.output
+            if sums := self.partials.get(layer.name + SUFFIX):
+                found[sums.name] = sums.spec
+        return found
+
+    def result(self, name: str) -> str:
+        """One of `results`, as a user names it."""
+        if name in self.results:
+            return name
+        if name.endswith(SUFFIX) and name.removesuffix(SUFFIX) in self.results:
+            raise InputError(f"{self.folder} has no {name}; generate it with --partials LOOP")
+        raise unknown_name("layer", name, self.results)
 
     @cached_property
     def files(self) -> dict[str, str]:
@@ -88,9 +115,8 @@ class VectorSet:
 
     def check_descriptions(self, network: Network) -> None:
         """The manifest, the network file and the tensors' files must all describe `network`."""
-        cases = {
-            tensor_name(network, name): self.cases for name in (*network.specs, *network.varying)
-        }
+        names = (*network.specs, *network.varying, *self.partials)
+        cases = {tensor_name(network, name): self.cases for name in names}
         for file, entry in self.manifest.files.items():
             if isinstance(entry, Stored):
                 count = cases.get(entry.tensor, 1)
@@ -101,6 +127,10 @@ class VectorSet:
             is_listed = (storage.type, storage.order.shape) == (spec.type, spec.shape)
             if not is_listed or self.network.specs[name] != spec:
                 raise CheckError(f"the set does not describe {name} as {spec}")
+        for name, sums in self.partials.items():
+            storage = self.storage(name)
+            if (storage.type, storage.order.shape) != (sums.spec.type, sums.shape):
+                raise CheckError(f"the set does not describe {name} as its network has them")
         for layer in network.layers:
             for key, tensor in layer.tensors.items():
                 storage = self.storage(f"{layer.name}.{key}")
@@ -123,9 +153,9 @@ class VectorSet:
 
     def read(self, name: str) -> Array:
         """Every case of an input's or a layer's map, as [cases, channel, height, width], or of a
-        tensor that differs from case to case, such as `conv1.weights`."""
+        tensor that differs from case to case, such as `conv1.weights` or `conv1.partials`."""
         if name not in self.network.inputs and name not in self.network.varying:
-            name = self.network[name].name
+            name = self.result(name)
         values = next(self.golden(name, self.cases))
         return values if values.dtype == np.uint64 else values.astype(np.int64)
 

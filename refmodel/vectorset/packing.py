@@ -9,6 +9,7 @@ from typing import Self, TypeAlias
 from refmodel import memory
 from refmodel.errors import InputError, located, unknown_name
 from refmodel.network import Network
+from refmodel.network.partials import SUFFIX
 from refmodel.vectorset.opened import tensor_name
 
 Given: TypeAlias = str | int | Sequence[str | int] | Mapping[str, str | int]
@@ -23,6 +24,7 @@ _USUAL_KINDS = (
     "zero_point",
     "weight_zero_point",
     "table",
+    "partials",
 )
 
 
@@ -61,7 +63,7 @@ def _tensors_named(name: str, network: Network) -> tuple[list[str], bool]:
         return [tensor_name(network, name)], True
     tensors = [tensor_name(network, each) for each in network.specs]
     tensors += [f"{layer.name}.{key}" for layer in network.layers for key in layer.tensors]
-    if name in tensors:
+    if name in tensors or name in (layer.name + SUFFIX for layer in network.layers):
         return [name], True
     possible = [f"{layer.name}.{kind}" for layer in network.layers for kind in _USUAL_KINDS]
     found = [

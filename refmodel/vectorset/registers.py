@@ -10,6 +10,7 @@ from refmodel.layers.tensor_files import FILE_KEYS
 from refmodel.layers.tensors import SOURCES
 from refmodel.memory import Storage
 from refmodel.network import Network
+from refmodel.network.partials import SUFFIX
 from refmodel.shapes import Window
 from refmodel.vectorset.opened import tensor_name
 
@@ -80,6 +81,8 @@ def _of_layer(layer: Layer[Any], network: Network, storages: Mapping[str, Storag
         found |= _flat(key, _of_file(storages[f"{layer.name}.{key}"]))
         if key in layer.per_case:
             found[f"{key}_per_case"] = 1
+    if sums := storages.get(layer.name + SUFFIX):
+        found |= _flat("partials", _of_file(sums) | {"passes": sums.order.shape[0]})
     if "activation" in table:
         found |= _of_clamp(layer, table)
     for key, value in _resolved(layer, table).items():

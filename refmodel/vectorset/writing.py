@@ -3,7 +3,7 @@
 import hashlib
 import shutil
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,6 +19,7 @@ from refmodel.fixed import Array
 from refmodel.folder import MANIFEST, staged
 from refmodel.network import Maps, Network
 from refmodel.network import file as network_file
+from refmodel.network.partials import Partials
 from refmodel.stimulus.source import Batch, Source
 from refmodel.vectorset import registers, trace
 from refmodel.vectorset.checks import Checks
@@ -34,6 +35,7 @@ from refmodel.vectorset.manifest import (
     Stored,
 )
 from refmodel.vectorset.opened import VectorSet
+from refmodel.vectorset.partials import batch_cases
 
 Progress = Callable[[int, int], None]
 """Called with the cases done so far, and all of them."""
@@ -84,6 +86,7 @@ class Job:
     reads: list[Path]
     """The user's files that the set is made from."""
     fill: Fill = "zero"
+    partials: Sequence[Partials] = ()
 
 
 class Writer:
@@ -105,7 +108,7 @@ class Writer:
         )
         limits.require("the set's size in bytes", self._size, limits.SET_BYTES, "use fewer --cases")
 
-        exported = export(network)
+        exported = export(network, job.partials)
         sources = {f.tensor: f.keys for f in job.files if f.storage.format in memory.READABLE}
         self._documents = {network_file.NETWORK_FILE: network_file.text(network, sources).encode()}
         if exported.model:
@@ -116,7 +119,7 @@ class Writer:
         self._checks = None
         if job.check:
             self._checks = Checks(
-                network, job.cases, job.seed, exported.model, exported.not_expressible
+                network, job.cases, job.seed, exported.model, exported.not_expressible, job.partials
             )
         self._health = Health(network)
         # Directed cases saturate on purpose, so the others tell whether the scaling is sound.
@@ -165,7 +168,7 @@ class Writer:
     ) -> tuple[Maps, Counter[str]]:
         """Returns the first batch, and how many values each check compared."""
         job, first, compared = self._job, Maps(), Counter[str]()
-        batches = job.source.batches(job.cases, job.network.batch_cases)
+        batches = job.source.batches(job.cases, batch_cases(job.network, job.partials))
         with closing(each(self._compute, batches)) as results:
             for result in results:
                 first = first or result.maps
@@ -184,6 +187,7 @@ class Writer:
     def _compute(self, batch: Batch) -> _Result:
         job = self._job
         maps = job.network.forward(batch.make())
+        maps |= {sums.name: sums.run(maps) for sums in job.partials}
         try:
             compared = self._checks.check(maps, batch.cases) if self._checks else Counter()
         except CheckError as error:
@@ -231,6 +235,7 @@ class Writer:
             stimulus=job.source.description,
             seed=job.seed,
             fill=job.fill,
+            partials={sums.layer.name: str(sums.loop) for sums in job.partials} or None,
             first_case=job.cases.start,
             cases=len(job.cases),
             checks=self._checks.verdicts(compared) if self._checks else skipped,

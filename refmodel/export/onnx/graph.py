@@ -53,23 +53,33 @@ class Graph:
         return Value(self, self.constant(values, dtype_for(held)), dtype_for(held), held)
 
     def scan(
-        self, start: "Value", slices: Sequence["Value"], step: Callable[..., "Value"]
+        self,
+        start: "Value",
+        slices: Sequence["Value"],
+        step: Callable[..., "Value"],
+        keeps_all: bool = False,
     ) -> "Value":
-        """state = step(state, *rows) for each row of `slices`. It must stay in `start`'s range."""
+        """state = step(state, *rows) for each row of `slices`. It must stay in `start`'s range.
+
+        It gives the last state or, with `keeps_all`, each of them along a new first axis.
+        """
         outer, self.nodes = self.nodes, []
         arguments = [replace(value, name=self.name("in")) for value in (start, *slices)]
         result = self.node("Identity", step(*arguments).to(start.dtype))
+        results = [result, self.node("Identity", result)] if keeps_all else [result]
         body = pb.GraphProto(
             node=self.nodes,
             name=self.name("body"),
             input=[protos.port(value.name, value.dtype) for value in arguments],
-            output=[protos.port(result, start.dtype)],
+            output=[protos.port(name, start.dtype) for name in results],
         )
         self.nodes = outer
         names = (value.name for value in (start, *slices))
-        return replace(
-            start, name=self.node("Scan", *names, body=body, num_scan_inputs=len(slices))
-        )
+        name = self.node("Scan", *names, body=body, num_scan_inputs=len(slices))
+        if keeps_all:
+            name = self.name("states")
+            self.nodes[-1].output.append(name)
+        return replace(start, name=name)
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ from refmodel.datapath import (
 )
 from refmodel.export.onnx import moves, stages
 from refmodel.export.onnx.graph import INT64, Graph, NotExpressibleError, Value
-from refmodel.export.onnx.sums import summed
+from refmodel.export.onnx.sums import partial_sums, summed
 from refmodel.fixed import Cast, Overflow
 from refmodel.shapes import Window
 
@@ -29,6 +29,13 @@ def emit(graph: Graph, node: Node) -> Value:
     if node.chain.bounds[-2].inside(node.output.type.range).all():
         return result.within(node.chain.result.range).narrowed()
     return stages.overflow(result, Cast(node.output.type, overflow=Overflow.WRAP)).narrowed()
+
+
+def emit_partials(graph: Graph, node: Node, loops: int) -> Value:
+    """The node's accumulators, after each pass of this many outer tap loops."""
+    (gather,), sum = node.gathers, node.combine
+    assert isinstance(sum, Reduce)
+    return partial_sums(sum, gather.slides, _padded(graph, gather, sum), loops)
 
 
 def _combined(graph: Graph, node: Node) -> Value:

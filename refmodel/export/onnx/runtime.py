@@ -7,6 +7,7 @@ import onnxruntime
 
 from refmodel.errors import CheckError
 from refmodel.network import Maps
+from refmodel.network.partials import place
 
 
 def session(model: bytes | str, optimise: bool = False) -> Any:
@@ -50,10 +51,10 @@ class Checker:
                     f"{name}: onnxruntime gives shape {theirs.shape}, not {ours.shape}"
                 )
             if (differs := ours != theirs).any():
-                case, channel, row, column = at = tuple(np.argwhere(differs)[0].tolist())
+                at = tuple(np.argwhere(differs)[0].tolist())
                 raise CheckError(
                     f"{name}: onnxruntime gives {theirs[at]}, not {ours[at]}, in case "
-                    f"{first_case + case} at channel {channel}, row {row}, column {column}"
+                    f"{first_case + at[0]} at {place(at[1:])}"
                 )
             compared += ours.size
         return compared

@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from refmodel.datapath import Reduce
+from refmodel.datapath import Parameter, Reduce
 from refmodel.export.onnx import moves, stages
 from refmodel.export.onnx.graph import INT32, Operand, Value, span
-from refmodel.fixed import Cast, Range
+from refmodel.fixed import Array, Cast, Range
 from refmodel.shapes import Window
 
 _TAPS_IN_INT32 = 1 << 15  # this many products of 255 and 255 fit ConvInteger's result
@@ -20,28 +20,78 @@ _TAPS_IN_INT32 = 1 << 15  # this many products of 255 and 255 fit ConvInteger's 
 def summed(sum: Reduce, window: Window, x: Value) -> Value:
     bounds = sum.inside
     if bounds.is_linear:
-        total = _convolve(sum, window, x) * 2 ** (bounds.fraction - bounds.product_fraction)
-        total = total.within(bounds.terms.range)
-        if sum.bias:
-            total += stages.operand(x.graph, sum.bias) * 2 ** (bounds.fraction - sum.bias.point)
-        total = total.within(bounds.total.range)
-        total = stages.overflow(total, bounds.rule) if bounds.rule else total
+        shape = (sum.depth, *sum.taps.shape)
+        products = _convolve(x, _weights(sum, x, shape), shape, sum.groups, window)
+        total = _held(sum, products, sum.bias, bounds.total.range)
     else:
         total = _StepByStep(sum, window, x).total()
     return stages.through(sum.accumulator.after, total, bounds.fraction)
 
 
-def _convolve(sum: Reduce, window: Window, x: Value) -> Value:
+def partial_sums(sum: Reduce, window: Window, x: Value, loops: int) -> Value:
+    """The accumulators after each pass of outer loops, as [case, pass, depth, row, column]."""
+    steps = sum.steps_by_pass(loops)
+    if not sum.inside.is_linear:
+        return _StepByStep(sum, window, x).passes(steps)
+    products = _pass_by_pass(sum, window, x, steps)
+    products = products.within(sum.inside.terms.at(sum.inside.product_fraction).range).narrowed()
+    so_far = products.moved("CumSum", np.array(1))
+    return _held(sum, so_far, None if sum.bias_is_last else sum.bias, sum.inside.partial.range)
+
+
+def _held(sum: Reduce, products: Value, bias: Parameter | None, within: Range) -> Value:
+    """What an accumulator that loses nothing, except by wrapping, makes of exact sums."""
+    bounds = sum.inside
+    total = products * 2 ** (bounds.fraction - bounds.product_fraction)
+    total = total.within(bounds.terms.range)
+    if bias:
+        total += stages.operand(total.graph, bias) * 2 ** (bounds.fraction - bias.point)
+    total = total.within(within)
+    return stages.overflow(total, bounds.rule) if bounds.rule else total
+
+
+def _weights(sum: Reduce, like: Value, shape: tuple[int, ...]) -> Value | Array:
+    weights = stages.operand(like.graph, sum.weights)
+    if isinstance(weights, Value):
+        return weights.moved("Reshape", shape)
+    return np.asarray(weights, np.int64).reshape(shape)
+
+
+def _all_cells(x: Value, window: Window) -> Value:
+    """[case, channel, kernel cell, row, column]"""
+    stacked = [cell.moved("Unsqueeze", [2]).name for cell in moves.cells(x, window)]
+    return replace(x, name=x.graph.node("Concat", *stacked, axis=2))
+
+
+def _pass_by_pass(sum: Reduce, window: Window, x: Value, steps: Array) -> Value:
+    """The exact sum of each pass's own products. Each pass is a group of a 1x1 convolution."""
+    taps = np.where(steps[:, :, None] < 0, -1, sum.steps[steps]).reshape(len(steps), -1)
+    (passes, slots), groups, outputs = taps.shape, sum.groups, window.outputs
+    is_used, taps = (taps >= 0).astype(np.int64), np.maximum(taps, 0)
+    cells = _all_cells(x, window).moved("Reshape", [-1, groups, prod(sum.taps.shape), *outputs])
+    cells = cells.moved("Gather", taps, axis=2)
+    cells = cells.moved("Reshape", [-1, groups * passes * slots, *outputs])
+
+    shape, order = (passes * sum.depth, slots, 1, 1), [0, 2, 1, 3]
+    weights = _weights(sum, x, (groups, sum.depth // groups, -1))
+    if isinstance(weights, Value):
+        weights = weights.moved("Gather", taps, axis=2) * is_used
+        weights = weights.moved("Transpose", perm=order).moved("Reshape", shape)
+    else:
+        weights = (weights[:, :, taps] * is_used).transpose(order).reshape(shape)
+    sums = _convolve(cells, weights, shape, groups * passes, Window.over(outputs, (1, 1)))
+    sums = sums.moved("Reshape", [-1, groups, passes, sum.depth // groups * prod(outputs)])
+    return sums.moved("Transpose", perm=order).moved("Reshape", [-1, passes, sum.depth, *outputs])
+
+
+def _convolve(
+    x: Value, weights: Operand, shape: tuple[int, ...], groups: int, window: Window
+) -> Value:
     """A byte by a byte.
 
     ConvInteger is safe only as uint8 by uint8: with mixed signs it saturates on some CPUs.
     """
-    graph, parts, shape = x.graph, [], (sum.depth, *sum.taps.shape)
-    weights = stages.operand(graph, sum.weights)
-    if isinstance(weights, Value):
-        weights = weights.moved("Reshape", shape)
-    else:
-        weights = np.asarray(weights, np.int64)
+    graph, parts = x.graph, []
     weight_bytes = list(_weight_bytes(weights, shape, x))
     for place, byte, zero in _bytes(x):
         assert isinstance(byte, Value)
@@ -49,9 +99,7 @@ def _convolve(sum: Reduce, window: Window, x: Value) -> Value:
         for weight_place, weight_name, weight_zero, mass in weight_bytes:
             zeros = (graph.constant(n, np.uint8) for n in (zero, weight_zero))
             geometry = {"strides": window.stride, "dilations": window.dilation}
-            made = graph.node(
-                "ConvInteger", name, weight_name, *zeros, group=sum.groups, **geometry
-            )
+            made = graph.node("ConvInteger", name, weight_name, *zeros, group=groups, **geometry)
             size = reach * mass
             parts.append(Value(graph, made, INT32, Range(-size, size)) * (place * weight_place))
     return reduce(Value.__add__, parts)
@@ -114,45 +162,65 @@ class _StepByStep:
         self._slots = slots.reshape(len(slots), *(adder.width for adder in self._adders))
 
         groups, positions = sum.groups, prod(window.outputs)
-        stacked = [cell.moved("Unsqueeze", [2]).name for cell in moves.cells(x, window)]
-        taps = replace(x, name=self._graph.node("Concat", *stacked, axis=2))
+        taps = _all_cells(x, window)
         taps = taps.moved("Reshape", [-1, groups, prod(sum.taps.shape), 1, positions])
         self._taps = taps.moved("Transpose", perm=[2, 0, 1, 3, 4])
         by_filter = self._graph.integers(np.zeros((groups, sum.depth // groups, 1), np.int64))
         self._zeros = self._by_depth(self._taps.moved("Gather", np.array(0)) * by_filter)
+        bounds = self._bounds
+        held = bounds.rule.range if bounds.rule and bounds.overflows else bounds.partial.range
+        self._held = held.joined(Range(0, 0))
 
     def _by_depth(self, values: Value) -> Value:
         return values.moved("Reshape", [-1, self._sum.depth, 1, prod(self._window.outputs)])
 
     def total(self) -> Value:
-        sum, bounds, graph = self._sum, self._bounds, self._graph
-        held = bounds.rule.range if bounds.rule and bounds.overflows else bounds.partial.range
-        held = held.joined(Range(0, 0))
-        rule = bounds.rule
+        last = self._graph.scan(self._start(), self._by_step(), self._step)
+        total = self._add_bias(last, last=True)
+        return total.moved("Reshape", [-1, self._sum.depth, *self._window.outputs])
 
-        def accumulate(total: Value, term: Value, fraction: int) -> Value:
-            return _added(total, term, fraction - bounds.fraction, rule, bounds.overflows, held)
+    def passes(self, steps: Array) -> Value:
+        """After each row of these steps, in which -1 is no step."""
+        graph = self._graph
 
-        def add_bias(total: Value, last: bool) -> Value:
-            if sum.bias is None or sum.bias_is_last != last:
-                return total
-            bias = stages.operand(graph, sum.bias)
-            bias = bias if isinstance(bias, Value) else graph.integers(bias)
-            return accumulate(total, bias, sum.bias.point)
+        def step(total: Value, is_filler: Value, *slots: Value) -> Value:
+            return self._step(total, *slots).where(is_filler.compared("Equal", 1), total)
 
-        def step(total: Value, spills: Value, *slots: Value) -> Value:
-            if sum.spill and bounds.spills:
-                stored = stages.through(sum.spill.stages, total, bounds.fraction)
-                stored *= 2 ** (bounds.fraction - sum.spill.fraction)
-                total = total.where(spills.compared("Equal", 1), stored).within(
-                    held.joined(stored.range)
-                )
-            return accumulate(total, *self._inner(0, *slots))
+        def one_pass(total: Value, *rows: Value) -> Value:
+            return graph.scan(total, rows, step)
 
-        start = add_bias(self._zeros, last=False).within(held).narrowed()
-        spills = graph.integers(sum.spills_before.astype(np.int64))
-        total = add_bias(graph.scan(start, [spills, *self._scanned()], step), last=True)
-        return total.moved("Reshape", [-1, sum.depth, *self._window.outputs])
+        fillers = graph.integers((steps < 0).astype(np.int64))
+        by_pass = [each.moved("Gather", np.maximum(steps, 0)) for each in self._by_step()]
+        sums = graph.scan(self._start(), [fillers, *by_pass], one_pass, keeps_all=True)
+        sums = sums.moved("Reshape", [len(steps), -1, self._sum.depth, *self._window.outputs])
+        return sums.moved("Transpose", perm=[1, 0, 2, 3, 4])
+
+    def _start(self) -> Value:
+        return self._add_bias(self._zeros, last=False).within(self._held).narrowed()
+
+    def _by_step(self) -> list[Value]:
+        return [self._graph.integers(self._sum.spills_before.astype(np.int64)), *self._scanned()]
+
+    def _step(self, total: Value, spills: Value, *slots: Value) -> Value:
+        sum, bounds = self._sum, self._bounds
+        if sum.spill and bounds.spills:
+            stored = stages.through(sum.spill.stages, total, bounds.fraction)
+            stored *= 2 ** (bounds.fraction - sum.spill.fraction)
+            total = total.where(spills.compared("Equal", 1), stored)
+            total = total.within(self._held.joined(stored.range))
+        return self._accumulate(total, *self._inner(0, *slots))
+
+    def _add_bias(self, total: Value, last: bool) -> Value:
+        if self._sum.bias is None or self._sum.bias_is_last != last:
+            return total
+        bias = stages.operand(self._graph, self._sum.bias)
+        bias = bias if isinstance(bias, Value) else self._graph.integers(bias)
+        return self._accumulate(total, bias, self._sum.bias.point)
+
+    def _accumulate(self, total: Value, term: Value, fraction: int) -> Value:
+        bounds = self._bounds
+        dropped = fraction - bounds.fraction
+        return _added(total, term, dropped, bounds.rule, bounds.overflows, self._held)
 
     def _scanned(self) -> list[Value]:
         """For each slot: its cells, its weights, and 1 if used, 0 if empty, -1 if only a filler."""
