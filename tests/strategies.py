@@ -1,6 +1,7 @@
 """Hypothesis strategies for network files, and small builders that the tests share."""
 
 from pathlib import Path
+from typing import get_args
 
 import numpy as np
 from hypothesis import assume
@@ -8,10 +9,10 @@ from hypothesis import strategies as st
 
 from refmodel import InputError, seeded
 from refmodel.fixed import NumberType, Overflow, Rounding
-from refmodel.layers import OPS
+from refmodel.layers.coordinates import Arithmetic, Coordinates
 from refmodel.layers.tensors import Origin
 from refmodel.network import Network
-from refmodel.order import LOOP_AXES
+from refmodel.order import LOOP_AXES, MAP_AXES
 
 ROUNDINGS = [str(mode) for mode in Rounding]
 OVERFLOWS = [str(mode) for mode in Overflow if mode is not Overflow.ERROR]
@@ -182,6 +183,62 @@ def _pairs(low, high):
     return st.lists(st.integers(low, high), min_size=2, max_size=2)
 
 
+def _broadcasting(shape):
+    return st.tuples(*(st.sampled_from([size, 1]) for size in shape)).map(list)
+
+
+@st.composite
+def slices(draw, shape):
+    table = {}
+    for axis, size in zip(MAP_AXES, shape, strict=True):
+        first, last = sorted(draw(_pairs(0, size - 1)))
+        step = draw(st.integers(1, 3))
+        spans = [[first, last + 1], [first - size, last + 2, step], [last, first - 1 - size, -step]]
+        _maybe(draw, table, **{axis: st.sampled_from(spans)})
+    return table
+
+
+@st.composite
+def reshapes(draw, shape):
+    factors = [n for size in shape for n in ((2, size // 2) if size % 2 == 0 else (size,))]
+    view, mixed = draw(st.permutations(factors)), draw(st.permutations(factors))
+    return {
+        "view": view,
+        "permute": draw(st.permutations(range(len(view)))),
+        "shape": [mixed[0], mixed[1], int(np.prod(mixed[2:]))],
+    }
+
+
+@st.composite
+def pads(draw, shape):
+    table = {"padding": draw(st.lists(st.integers(0, 3), min_size=4, max_size=4))}
+    _rarely(draw, table, channels=_pairs(0, 2))
+    modes = [{"pad_mode": mode} for mode in ("edge", "reflect", "symmetric", "wrap")]
+    return table | draw(st.sampled_from([{}, {"pad_value": 0}, *modes]))
+
+
+@st.composite
+def resizes(draw):
+    table = {"mode": draw(st.sampled_from(["nearest", "bilinear"]))}
+    scales = st.sampled_from([0.5, 0.75, 1, 1.5, 2, 3])
+    table |= {"size": draw(_pairs(1, 7))} if draw(st.booleans()) else {"scale": draw(scales)}
+    _maybe(
+        draw,
+        table,
+        coordinates=st.sampled_from(get_args(Coordinates)),
+        arithmetic=st.sampled_from(get_args(Arithmetic)),
+        position_rounding=NAMED_ROUNDINGS,
+    )
+    if table["mode"] == "bilinear":
+        _maybe(draw, table, position_bits=st.integers(1, 12))
+        _rarely(draw, table, sum_of=st.just("stored"))
+    return table
+
+
+_MOVING = {"slice": slices, "reshape": reshapes, "pad": pads}
+_MULTIPLYING = ("conv", "dense", "transposed_conv")
+
+
 @st.composite
 def layers(draw, op, shape, most):
     table, channels = {"op": op}, shape[0]
@@ -192,6 +249,12 @@ def layers(draw, op, shape, most):
         return table | {"margin": draw(st.lists(st.integers(0, 1), min_size=4, max_size=4))}
     if op == "argmax":
         return table | {"ties": draw(st.sampled_from(["first", "last"]))}
+    if op in _MOVING:
+        return table | draw(_MOVING[op](shape))
+    if op == "resize":
+        table |= draw(resizes())
+        if table["mode"] == "nearest":
+            return table
     if op == "lookup":
         table |= {"index": draw(casts(8)), "output": draw(casts(most, NAMED_ROUNDINGS))}
         between = st.fixed_dictionaries({"bits": st.integers(1, 4), "rounding": NAMED_ROUNDINGS})
@@ -200,16 +263,19 @@ def layers(draw, op, shape, most):
         )
         source = st.sampled_from([{"function": "tanh"}, {"function": "sigmoid"}, {"table": {}}])
         return table | draw(source)
-    if op == "conv":
+    if op in ("conv", "transposed_conv"):
         groups = draw(st.sampled_from([n for n in (1, 2, 3) if channels % n == 0]))
         channels = groups * draw(st.integers(1, 2))
         table |= {"filters": channels, "groups": groups, "kernel": draw(_pairs(1, 3))}
         _maybe(draw, table, stride=_pairs(1, 3), dilation=_pairs(1, 2), padding=padding)
         _maybe(draw, table, flip_kernel=st.booleans())
+    if op == "transposed_conv":
+        _maybe(draw, table, output_padding=_pairs(0, 2))
+    if op == "conv":
         table |= draw(st.sampled_from([{}, {}, {"pad_mode": "edge"}, {"pad_value": 0}]))
     if op == "dense":
         table["units"] = channels = draw(st.integers(1, 4))
-    if op in ("conv", "dense"):
+    if op in _MULTIPLYING:
         table["weights"] = {"type": draw(types(min(most, 32)))}
         _maybe(draw, table["weights"], zero_point=stored(table["weights"]["type"]))
         places = st.sampled_from(["start", "end", "output"])
@@ -233,8 +299,18 @@ def layers(draw, op, shape, most):
         _maybe(draw, table, ceil_mode=st.just(True), count_padding=st.just(True))
         if table["mode"] != "max":
             _loops(draw, table, most, channels)
-    if op in ("add", "subtract"):
+    if op in ("add", "subtract", "multiply", "concat"):
         table["inputs"] = ["input", "input2"]
+        if op == "concat":
+            table["axis"], channels = draw(st.sampled_from(MAP_AXES)), 1
+            if draw(st.integers(0, 2)) == 2:
+                return table
+        elif draw(st.integers(0, 2)) == 2:
+            table["inputs"] = ["input"]
+            table["constant"] = {"type": draw(types(most)), "shape": draw(_broadcasting(shape))}
+            _maybe(draw, table["constant"], zero_point=stored(table["constant"]["type"]))
+        if op == "subtract":
+            _rarely(draw, table, reverse=st.just(True))
         term = outputs(channels, most).map(lambda t: t | {"zero_point": 0})
         _maybe(draw, table, terms=st.lists(term, min_size=2, max_size=2))
     if draw(st.integers(0, 4)):
@@ -272,8 +348,17 @@ def networks(draw, op, most=64, largest=5):
     """A network of one random layer, whose types have up to `most` bits."""
     shape = [draw(st.integers(1, 3)), draw(st.integers(1, largest)), draw(st.integers(1, largest))]
     document = {"layer": [{"name": "layer0"} | draw(layers(op, shape, most))]}
-    for name in ("input", "input2")[: OPS[op].INPUTS.low]:
-        type = draw(types(min(most, 32) if op in ("conv", "dense") else most))
+    table = document["layer"][0]
+    for name in table.get("inputs", ["input"]):
+        if name == "input2" and op == "concat":
+            shape = list(shape)
+            shape[MAP_AXES.index(table["axis"])] = draw(st.integers(1, 3))
+            if draw(st.booleans()):
+                document[name] = document["input"] | {"shape": shape}
+                break
+        elif name == "input2" and draw(st.booleans()):
+            shape = draw(_broadcasting(shape))
+        type = draw(types(min(most, 32) if op in _MULTIPLYING else most))
         document[name] = {"shape": shape, "type": type}
         _maybe(draw, document[name], zero_point=stored(type))
         if op != "lookup" and draw(st.integers(0, 11)) == 11:

@@ -56,9 +56,10 @@ class Map(Combine):
     """The exact sum or product of its operands, element by element. One operand is passed on.
 
     Its gathers have no window, and padding with no `fill` holds a stored zero.
+    A "join" is a sum in which, at each place, all operands but one are padding.
     """
 
-    operation: Literal["add", "multiply"] = "add"
+    operation: Literal["add", "multiply", "join"] = "add"
 
     @cached_property
     def terms(self) -> list[Bounds]:
@@ -69,6 +70,8 @@ class Map(Combine):
         if self.operation == "multiply":
             return reduce(Bounds.times, self.terms)
         fraction = max(term.fraction for term in self.terms)
+        if self.operation == "join":
+            return reduce(Bounds.joined, (t.overall.at(fraction) for t in self.terms)).with_zero()
         return reduce(Bounds.plus, (term.at(fraction) for term in self.terms))
 
 

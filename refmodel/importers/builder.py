@@ -1,6 +1,6 @@
 """What all importers share: turning nodes into drafts of layers, or into refusals."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
 from math import prod
 from typing import Any
@@ -9,6 +9,7 @@ import numpy as np
 
 from refmodel.errors import InputError
 from refmodel.fixed import Array
+from refmodel.importers.arranging import Lay, best_lay, permutation, usual_lay
 from refmodel.importers.drafts import (
     CHW,
     HWC,
@@ -26,6 +27,7 @@ from refmodel.importers.drafts import (
 )
 from refmodel.importers.flow import Flow, Step
 from refmodel.importers.refusal import Refusal
+from refmodel.order import MAP_AXES
 
 NO_LAYER = "it has no layer that computes anything; is it the right file?"
 _WHOLE_MAP = "it must reduce rows and columns, and no more"
@@ -45,6 +47,7 @@ class Builder:
         self._batch = next((dims[x][0] for x in flow.inputs if len(dims[x]) > 1), 1)
         self._views: dict[str, View] = {}
         self._refused: dict[Step, str] = {}
+        self._rearranged: dict[tuple[str, Lay], Draft] = {}
         self.drafts: list[Draft] = []
         self.notes: list[str] = []
 
@@ -137,7 +140,151 @@ class Builder:
     def transpose(self, x: str, y: str, axes: Sequence[int]) -> None:
         view = self.view(x)
         require(axes[0] == 0, "it moves the batch axis")
-        self._bind(y, replace(view, index=view.index.transpose([n - 1 for n in axes[1:]])))
+        order = [n - 1 for n in axes[1:]]
+        self._bind(y, replace(view, index=view.index.transpose(order)))
+
+    def _laid(self, x: str, lay: Lay, dims: Dims | None = None) -> Draft:
+        """A layer whose map holds `x` in this way: the one that gave it, or else a new reshape.
+
+        `dims` may have more axes of size one than `x` has.
+        """
+        view = self._widened(x, dims)
+        if lay.fits(view):
+            return view.draft
+        if (x, lay) not in self._rearranged:
+            dims, own = view.index.shape, self.view(x).index.shape
+            keys = permutation(lay.as_map(view.index).ravel())
+            if keys is None:
+                raise Unsupported("its input was reshaped and transposed more than one layer can")
+            table = {"op": "reshape", **keys, "shape": lay.shape(dims)}
+            index = lay.positions(dims).reshape(own)
+            draft = Draft("reshape", table, (view.draft,), lay.shape(dims), x, index)
+            self.drafts.append(draft)
+            self._rearranged[x, lay] = draft
+        return self._rearranged[x, lay]
+
+    def _widened(self, x: str, dims: Dims | None) -> View:
+        view = self.view(x)
+        return replace(view, index=view.index.reshape(dims)) if dims else view
+
+    def _lay(self, inputs: Sequence[str], y: str, roles: Sequence[Hashable]) -> Lay:
+        views = [self.view(x) for x in inputs]
+        require(all(view.index.ndim == len(roles) for view in views), "it changes the rank")
+        return best_lay(views, self._case(y), roles, self._layout)
+
+    def _in_lay(self, kind: str, table: Table, sources: Sequence[Draft], y: str, lay: Lay) -> Draft:
+        dims = self._case(y)
+        return self._new(
+            Draft(kind, table, tuple(sources), lay.shape(dims), y, lay.positions(dims))
+        )
+
+    def _case_axis(self, x: str, axis: int) -> int:
+        """From an axis as the source counts them: with the batch, or from the end."""
+        rank = len(self.dims[x])
+        require(-rank <= axis < rank, f"its axis is {axis}, and its input has {rank}")
+        require(axis % rank, "it works along the batch axis")
+        return axis % rank - 1
+
+    def concat(self, inputs: Sequence[str], y: str, axis: int) -> Draft:
+        """It copies stored values, unless the caller adds `terms` or `output` to its table."""
+        axis = self._case_axis(y, axis)
+        lay = self._lay(inputs, y, [n == axis for n in range(len(self._case(y)))])
+        sources = [self._laid(x, lay) for x in inputs]
+        if len(sources) == 1:
+            return self._in_lay("slice", {"op": "slice"}, sources, y, lay)
+        is_long = self._case(y)[axis] > 1
+        require(is_long, "its output does not follow from it")
+        table = {"op": "concat", "axis": MAP_AXES[lay.along(axis)]}
+        return self._in_lay("concat", table, sources, y, lay)
+
+    def slice(self, x: str, y: str, kept: Mapping[int, range]) -> Draft:
+        """`kept` has the indices that stay, by axis. `y` may lack axes of which one is kept."""
+        dims = self.dims[x]
+        cuts = {n: each for n, each in kept.items() if each != range(dims[n])}
+        cuts = {self._case_axis(x, n): each for n, each in cuts.items()}
+        result = tuple(len(cuts.get(n, range(size))) for n, size in enumerate(dims[1:]))
+        require(0 < prod(result) == prod(self._case(y)), "its output does not follow from it")
+        roles = [n if n in cuts else None for n in range(len(result))]
+        lay = best_lay([self.view(x)], result, roles, self._layout)
+        table: Table = {"op": "slice"}
+        for n, each in cuts.items():
+            stop = each[-1] + 1 if each.step > 0 else each[-1] - 1 - dims[1 + n]
+            span = [each.start, stop, each.step]
+            table[MAP_AXES[lay.along(n)]] = span[:2] if each.step == 1 else span
+        index = lay.positions(result).reshape(self._case(y))
+        return self._new(Draft("slice", table, (self._laid(x, lay),), lay.shape(result), y, index))
+
+    def rearrange(self, x: str, y: str, view: Dims, axes: Sequence[int]) -> None:
+        """Reshape one case to `view`, transpose it, and reshape it to `y`: depth to space, say."""
+        given, dims = self.view(x), self._case(y)
+        require(prod(view) == prod(dims) == given.index.size, "it changes the number of elements")
+        self._bind(y, replace(given, index=given.index.reshape(view).transpose(axes).reshape(dims)))
+
+    def broadcast(
+        self, kind: str, table: Table, inputs: Sequence[str], y: str, constant: Array | None = None
+    ) -> Draft:
+        """An add, a subtract or a multiply, with numpy's broadcasting.
+
+        A `constant` becomes `arrays["constant"]`, and its table still needs a type.
+        """
+        views, dims = [self.view(x) for x in inputs], self._case(y)
+        shapes = [(1,) * (len(dims) - view.index.ndim) + view.index.shape for view in views]
+        is_batch_kept = self._batch == 1 or all(view.index.ndim == len(dims) for view in views)
+        require(is_batch_kept, "it broadcasts along the batch axis")
+        views = [self._widened(x, shape) for x, shape in zip(inputs, shapes, strict=True)]
+        if constant is not None:
+            padded = (1,) * (len(dims) + 1 - constant.ndim) + constant.shape
+            require(padded[0] == 1, "its constant varies along the batch axis")
+            constant = constant.reshape(padded[1:])
+            shapes.append(constant.shape)
+        is_sane = all(len(shape) == len(dims) for shape in shapes) and all(
+            set(sizes) - {1} == {size} - {1} for size, *sizes in zip(dims, *shapes, strict=True)
+        )
+        require(is_sane, "its output does not follow from it")
+        first = views[0]
+        if constant is None and all(_is_alike(first, view) for view in views):
+            sources = tuple(view.draft for view in views)
+            return self._new(Draft(kind, table, sources, first.draft.shape, y, first.index))
+        lay = best_lay(
+            views, dims, list(zip(*(np.equal(s, 1) for s in shapes), strict=True)), self._layout
+        )
+        laid = [self._laid(x, lay, shape) for x, shape in zip(inputs, shapes, strict=False)]
+        draft = self._in_lay(kind, table, laid, y, lay)
+        if constant is not None:
+            draft.arrays["constant"] = lay.as_map(constant)
+            draft.table["constant"] = {"shape": lay.shape(constant.shape)} | table.get(
+                "constant", {}
+            )
+        return draft
+
+    def _map(self, x: str) -> tuple[Draft, Lay]:
+        """The layer that holds a 1-D or 2-D map as convolutions take it."""
+        rank = self.view(x).index.ndim
+        require(rank in (2, 3), "only 1-D and 2-D maps are supported")
+        lay = usual_lay(rank, self._layout)
+        return self._laid(x, lay), lay
+
+    def resize(self, x: str, y: str, table: Table) -> Draft:
+        """`table` has the keys of the layer. Without a `scale` there, its size is that of `y`."""
+        source, lay = self._map(x)
+        require(len(self.dims[y]) == len(self.dims[x]), "it changes the rank")
+        channels, *size = lay.shape(self._case(y))
+        require(channels == source.shape[0], "it resizes the channels")
+        table = {"op": "resize"} | ({} if "scale" in table else {"size": size}) | table
+        return self._in_lay("resize", table, [source], y, lay)
+
+    def transposed_conv(self, x: str, y: str, weights: Array, window: Table) -> Draft:
+        """`weights` is [filter, channel, row, column], so ONNX's need their first axes swapped.
+
+        `window` has stride, dilation, padding and output_padding.
+        """
+        source, lay = self._map(x)
+        require(len(self.dims[y]) == len(self.dims[x]), "it changes the rank")
+        table = {"op": "transposed_conv", "filters": len(weights), "kernel": weights.shape[2:]}
+        table |= window | {"groups": _groups(weights, source.shape[0])}
+        draft = self._in_lay("tconv", table, [source], y, lay)
+        draft.arrays["weights"] = weights
+        return draft
 
     def fold(self, x: str, y: str) -> Draft:
         """Makes the layer that gave `x` give `y`, which follows from it element by element."""
@@ -147,16 +294,16 @@ class Builder:
         return view.draft
 
     def elementwise(self, kind: str, table: Table, inputs: Sequence[str], y: str) -> Draft:
-        first, *others = views = [self.view(x) for x in inputs]
+        """For one input, or several of one shape."""
+        first, *others = [self.view(x) for x in inputs]
         for other in others:
             shapes = " and ".join(str(list(self.dims[x])) for x in inputs)
             require(first.index.shape == other.index.shape, f"it broadcasts {shapes}")
-            if "refused" in (first.draft.kind, other.draft.kind):
-                continue
-            is_alike = first.draft.shape == other.draft.shape and (first.index == other.index).all()
-            require(is_alike, "its inputs were reshaped or transposed in different ways")
-        sources = tuple(view.draft for view in views)
-        return self._new(Draft(kind, table, sources, first.draft.shape, y, first.index))
+        require(
+            first.index.shape == self._case(y),
+            f"its output, {list(self.dims[y])}, does not follow from it",
+        )
+        return self.broadcast(kind, table, inputs, y)
 
     def function(self, root: str, steps: Sequence[Step], y: str) -> Draft:
         """A lookup for steps that work on each element by itself. It has no table yet."""
@@ -171,7 +318,7 @@ class Builder:
         """An activation, which joins the layer before it where it can."""
         require(low <= high, f"its limits, {low} and {high}, leave no range")
         view = self.view(x)
-        has_no_activation = view.draft.table.get("op") in (None, "lookup")
+        has_no_activation = view.draft.table.get("op") in (None, "lookup") or view.draft.only_moves
         if view.is_shared or has_no_activation or view.draft.kind == "pad":
             draft = self.elementwise(
                 "relu" if low == zero else "clip", {"op": "requantize"}, [x], y
@@ -187,18 +334,16 @@ class Builder:
         if view.lies_as(self._layout) or view.draft.kind == "refused":
             return self._layout
         is_turned = 1 in view.draft.shape[1:] and view.lies_as(turned(self._layout))
-        require(is_turned, "its input was reshaped or transposed into another map")
-        return turned(self._layout)
+        return turned(self._layout) if is_turned else self._layout
 
     def _window_input(self, x: str, table: Table) -> tuple[Draft, Table, Dims]:
         """The layer that a window slides over, the window as that lies, and the output's layout."""
         layout = self._window_layout(x)
-        if layout != self._layout:
-            top, left, bottom, right = table["padding"]
-            pairs = {
-                key: table[key][::-1] for key in table.keys() & {"kernel", "stride", "dilation"}
-            }
-            table = table | pairs | {"padding": (left, top, right, bottom)}
+        if layout == self._layout:
+            return self._map(x)[0], table, layout
+        top, left, bottom, right = table["padding"]
+        pairs = {key: table[key][::-1] for key in table.keys() & {"kernel", "stride", "dilation"}}
+        table = table | pairs | {"padding": (left, top, right, bottom)}
         return self.view(x).draft, table, layout
 
     def _windowed(self, kind: str, table: Table, source: Draft, y: str, layout: Dims) -> Draft:
@@ -214,12 +359,7 @@ class Builder:
         """`weights` is [filter, channel, row, column]; `window` has stride, dilation, padding."""
         table: Table = {"op": "conv", "filters": len(weights), "kernel": weights.shape[2:]} | window
         source, table, layout = self._window_input(x, table)
-        channels = source.shape[0]
-        groups, rest = divmod(channels, weights.shape[1])
-        require(
-            not rest and len(weights) % groups == 0, f"its weights do not suit {channels} channels"
-        )
-        table["groups"] = groups
+        table["groups"] = _groups(weights, source.shape[0])
         if source.kind == "pad":
             mode = source.table["pad_mode"]
             if mode == "zero" or not any(table["padding"]):
@@ -293,6 +433,16 @@ class Builder:
 def depthwise(channels: int) -> Table:
     """A convolution with one weight for each channel."""
     return {"op": "conv", "filters": channels, "kernel": 1, "groups": channels}
+
+
+def _groups(weights: Array, channels: int) -> int:
+    groups, rest = divmod(channels, weights.shape[1])
+    require(not rest and len(weights) % groups == 0, f"its weights do not suit {channels} channels")
+    return int(groups)
+
+
+def _is_alike(a: View, b: View) -> bool:
+    return a.draft.shape == b.draft.shape and np.array_equal(a.index, b.index)
 
 
 def _total_padding(pad: Draft, table: Table) -> Dims:

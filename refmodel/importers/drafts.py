@@ -82,6 +82,14 @@ class Draft:
         return (self.low, self.high) != (-inf, inf)
 
     @property
+    def only_moves(self) -> bool:
+        """Whether it copies stored values, and so has no `output` and no activation."""
+        op = self.table.get("op")
+        if op == "concat":
+            return not self.table.keys() & {"terms", "output"}
+        return op in ("slice", "reshape", "pad") or self.table.get("mode") == "nearest"
+
+    @property
     def is_never_negative(self) -> bool:
         """In a float model, going by its activations and not by any data."""
         seen, open_ = {self}, [self]

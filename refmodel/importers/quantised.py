@@ -117,7 +117,7 @@ def is_never_negative(draft: Draft) -> bool:
 def write_activations(drafts: Sequence[Draft]) -> None:
     """Completes the output table of each layer."""
     for draft in drafts:
-        if draft.kind == "input":
+        if draft.kind == "input" or draft.only_moves:
             continue
         stored = stored_as(draft)
         if draft.table["op"] != "pool":

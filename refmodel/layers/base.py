@@ -68,7 +68,7 @@ class Layer(ABC, Generic[Schema]):
     def __post_init__(self) -> None:
         least, most = self.INPUTS
         if not least <= len(self.sources) <= most:
-            wanted = {(1, 1): "exactly one", (2, 2): "exactly two"}.get(self.INPUTS, "two or more")
+            wanted = {(1, 1): "exactly one", (1, 2): "at most two"}.get(self.INPUTS, "two or more")
             raise InputError(f"inputs is {list(self.inputs)}, but {self.fields.op} reads {wanted}")
         limits.require("its output's size", self.output.size, limits.TENSOR_ELEMENTS, "tile it")
         limits.require(
@@ -137,9 +137,10 @@ class Layer(ABC, Generic[Schema]):
         """For the lowering: how a node reads one of the layer's inputs."""
         return Gather(input_name(position), self.sources[position].shape, **how)
 
-    def only_moving(self, moves: Moves) -> Datapath:
-        """The lowering of a layer that moves stored values. Padding holds the zero point."""
-        gather, source = self.gather(moves=moves, fill=self.source.zero_point), self.source
+    def only_moving(self, moves: Moves, fill: int | None = None) -> Datapath:
+        """The lowering of a layer that moves stored values. `fill` defaults to the zero point."""
+        source = self.source
+        gather = self.gather(moves=moves, fill=source.zero_point if fill is None else fill)
         channels, rows, columns = gather.map_shape
         output = replace(source, shape=(channels, rows, columns))
         return (Node((gather,), Map((Operand(source.type),)), (), output),)

@@ -17,18 +17,31 @@ from refmodel.layers.schema import AnyCase, Count, Padding, Pair, require_stored
 from refmodel.shapes import Window
 
 
-class ConvFields(MacFields):
-    ALTERNATIVES = (("pad_mode", "pad_value"),)
-
+class KernelFields(MacFields):
     filters: Count
     kernel: Pair
     stride: Pair = (1, 1)
     dilation: Pair = (1, 1)
     padding: Padding = (0, 0, 0, 0)
-    pad_mode: Annotated[Literal["zero", "edge"], AnyCase] | None = None
-    pad_value: StrictInt | None = None
     groups: Count = 1
     flip_kernel: StrictBool = False
+
+
+class ConvFields(KernelFields):
+    ALTERNATIVES = (("pad_mode", "pad_value"),)
+
+    pad_mode: Annotated[Literal["zero", "edge"], AnyCase] | None = None
+    pad_value: StrictInt | None = None
+
+
+def grouped_weights(fields: KernelFields, channels: int) -> tuple[int, int, int, int]:
+    """The shape of the weights, for an input with this many channels."""
+    if channels % fields.groups or fields.filters % fields.groups:
+        raise InputError(
+            f"groups is {fields.groups}; it must divide both the {channels} input channels "
+            f"and the {fields.filters} filters"
+        )
+    return fields.filters, channels // fields.groups, *fields.kernel
 
 
 class Conv(MacLayer[ConvFields]):
@@ -41,13 +54,7 @@ class Conv(MacLayer[ConvFields]):
 
     @cached_property
     def weight_shape(self) -> tuple[int, int, int, int]:
-        f, channels = self.fields, self.source.shape[0]
-        if channels % f.groups or f.filters % f.groups:
-            raise InputError(
-                f"groups is {f.groups}; it must divide both the {channels} input channels "
-                f"and the {f.filters} filters"
-            )
-        return f.filters, channels // f.groups, *f.kernel
+        return grouped_weights(self.fields, self.source.shape[0])
 
     @cached_property
     def pad_value(self) -> int | None:

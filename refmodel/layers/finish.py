@@ -31,6 +31,11 @@ class FinishFields(LayerFields):
     activation: Activation = "none"
     slope: SlopeFields | None = None
 
+    @property
+    def has_ending(self) -> bool:
+        tables = (self.stages, self.thresholds, self.output, self.slope)
+        return any(tables) or self.activation != "none"
+
 
 @dataclass(frozen=True)
 class Series:

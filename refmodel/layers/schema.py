@@ -114,7 +114,7 @@ def _from_text(parse: Callable[[str], Parsed]) -> PlainValidator:
     return PlainValidator(validate)
 
 
-def _one_or_many(count: int) -> BeforeValidator:
+def one_or_many(count: int) -> BeforeValidator:
     def validate(value: object) -> object:
         if not isinstance(value, list | tuple):
             return (value,) * max(count, 1)
@@ -147,7 +147,7 @@ _AS_WRITTEN = PlainSerializer(lambda values: values[0] if len(values) == 1 else 
 AnyCase = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
 
 Count = Annotated[StrictInt, Field(ge=1, le=limits.TENSOR_ELEMENTS)]
-Pair = Annotated[tuple[Count, Count], _one_or_many(2)]
+Pair = Annotated[tuple[Count, Count], one_or_many(2)]
 Padding = Annotated[
     tuple[int, int, int, int] | Literal["same"],
     PlainValidator(_padding),
@@ -157,11 +157,12 @@ Real = Annotated[float, Field(strict=True)]
 Scale = Annotated[float, Field(strict=True, ge=2.0**-24, le=2.0**16)]
 Ends = Annotated[tuple[StrictInt, StrictInt], AfterValidator(_ordered)]
 RealEnds = Annotated[tuple[Real, Real], AfterValidator(_ordered)]
-PerChannel = Annotated[tuple[Parsed, ...], _one_or_many(0), _AS_WRITTEN]
+PerChannel = Annotated[tuple[Parsed, ...], one_or_many(0), _AS_WRITTEN]
 TypeName = Annotated[NumberType, _from_text(NumberType.parse), _AS_TEXT]
 RoundingName = Annotated[Rounding, _from_text(Rounding.parse), _AS_TEXT]
 OverflowName = Annotated[Overflow, _from_text(Overflow.parse), _AS_TEXT]
 ScalingName = Annotated[Scaling, AnyCase]
+Axis = Annotated[Literal["channel", "height", "width"], AnyCase]
 Activation = Annotated[Literal["relu", "leaky", "none"], AnyCase]
 _Constant = Annotated[StrictInt, Field(gt=-1 << 64, lt=1 << 64)]
 
