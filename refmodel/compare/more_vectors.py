@@ -21,9 +21,11 @@ def _packing(vectors: VectorSet) -> list[str]:
     words = [] if format == "hex" else ["--format", format]
     if vectors.manifest.fill != "zero":
         words += ["--fill", vectors.manifest.fill]
+    for layer, loop in (vectors.manifest.partials or {}).items():
+        words += ["--partials", f"{layer}={loop}"]
     for tensor, storage in vectors.storages.items():
         order = storage.order
-        if str(order) != str(Order.plain(order.axes, order.shape)):
+        if tensor in vectors.partials or str(order) != str(Order.plain(order.axes, order.shape)):
             words += ["--layout", f"{tensor}={order}"]
         if storage.lanes > 1:
             words += ["--lanes", f"{tensor}={storage.lanes}"]

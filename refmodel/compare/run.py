@@ -225,6 +225,7 @@ def _is_clearly_better(trial: Comparison | InputError, usual: Comparison | Input
 
 def _diagnose(vectors: VectorSet, result: Comparison, suspects: set[str]) -> None:
     from refmodel.diagnosis.search import Diagnoser  # a dump that matches needs no catalogue
+    from refmodel.vectorset.slots import Slotted
 
     if result.copies_differ:  # every guess gives each element one value
         result.hint, result.guesses = _COPIES_DIFFER, 0
@@ -234,8 +235,10 @@ def _diagnose(vectors: VectorSet, result: Comparison, suspects: set[str]) -> Non
     names = [name for name in network.specs if name in needed]
     names += [name for name in network.varying if name.partition(".")[0] in needed]
 
+    slotted = Slotted(vectors)
+
     def batches() -> Iterator[Maps]:
-        return vectors.batches(names, network.batch_cases, result.cases)
+        return slotted.batches(names, network.batch_cases, result.cases)
 
     runs = memory.read_slots(result.dump, storage, result.selection)
     most = 2 * result.expected_words * storage.lanes + _SPARE_SLOTS
@@ -251,7 +254,7 @@ def _diagnose(vectors: VectorSet, result: Comparison, suspects: set[str]) -> Non
             result.first[0].word - result.selection.skip,
         )
         found = Diagnoser(
-            mismatch, vectors.storages, suspects, map_layout(network, layer, "loop")
+            mismatch, slotted.storages, suspects, map_layout(network, layer, "loop")
         ).run()
     result.causes, result.hint, result.guesses = found.causes, found.hint, found.tried
     result.findings = found.findings

@@ -111,7 +111,9 @@ def _nearest_first(faults: Sequence[Planted]) -> Iterator[Pair]:
 
 
 def _is_nested(fault: Planted) -> bool:
-    """Whether it gives a plain sum a level or a spill of its own."""
+    """Whether it gives a plain sum a level or a spill of its own, or any sum more taps."""
+    if fault.fault.kind == "spare_lanes":
+        return True
     ours, theirs = fault.subject.model.combine, fault.node.combine
     return (
         isinstance(ours, Reduce)

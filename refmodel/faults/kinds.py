@@ -7,6 +7,7 @@ LOOK_FOR = {
     "accumulator_not_cleared": "the accumulator's reset or load on the first tap of an output",
     "product_rounding": "a shift, a part-select or a divide between the multiplier and the adder",
     "tap_dropped": "a loop bound, or the first or last enable of the accumulator",
+    "spare_lanes": "the mask or the loop bound that keeps the lanes past a last tile's end out",
     "operand_width": "the widths of the multiplier's ports, and of the wire that takes its result",
     "signedness": "one unsigned operand, which makes a Verilog expression unsigned, or a lost sign",
     "logical_shift": ">> where >>> was meant, or >>> on an operand that is not signed",

@@ -17,6 +17,9 @@ from refmodel.layers.base import Layer
 from refmodel.memory import Storage
 from refmodel.network import Maps, Network
 
+SLOTS = ".slots"
+"""After a tensor's name: all that its file holds, empty slots too, as [case, 1, 1, slot]."""
+
 _PREPARED_COMBINES = 16  # of one subject; each holds a copy of its weights
 
 
@@ -75,7 +78,9 @@ def subjects_of(layer: Layer[Any], files: Mapping[str, Storage] | None = None) -
     """`files` has the storage of a set's tensors, by their names in the set."""
     wiring, found, nodes = dict(layer.wiring), [], lenient(layer.datapath)
     names = layer.wiring | {"weights": f"{layer.name}.weights"}
-    stored = {own: files[name] for own, name in names.items() if files and name in files}
+    files = files or {}
+    stored = {own: files[name] for own, name in names.items() if name in files}
+    wiring |= {own + SLOTS: names[own] + SLOTS for own in stored if names[own] + SLOTS in files}
     for node in nodes:
         name = layer.name if node is nodes[-1] else f"{layer.name}/{node.name}"
         found.append(Subject(layer, node, name, dict(wiring), stored))

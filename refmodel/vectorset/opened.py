@@ -169,8 +169,14 @@ class VectorSet:
 
     def golden(self, name: str, size: int, cases: int | None = None) -> Iterator[Array]:
         """One map's first `cases` cases, or all of them, `size` at a time."""
-        tensor, wanted = tensor_name(self.network, name), cases or self.cases
-        storage, held, seen = self.storage(tensor), list[Array](), 0
+        tensor = tensor_name(self.network, name)
+        return self.streamed(tensor, self.storage(tensor), size, cases or self.cases)
+
+    def streamed(
+        self, tensor: str, storage: memory.Storage, size: int, wanted: int
+    ) -> Iterator[Array]:
+        """The same, from a file that is read as `storage` says."""
+        held, seen = list[Array](), 0
         path = self.path(self.files[tensor])
         for batch in memory.read_cases(path, storage):
             held.append(batch[: wanted - seen])

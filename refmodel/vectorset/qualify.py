@@ -5,6 +5,7 @@ from os import PathLike
 
 from refmodel.faults.grading import Qualification, grade
 from refmodel.vectorset.opened import VectorSet
+from refmodel.vectorset.slots import Slotted
 
 _MOST_AT_ONCE = 64  # cases; the faults that an early batch catches need no later one
 
@@ -28,7 +29,6 @@ def qualify(
         if progress:
             progress(done, cases * len(network.layers))
 
-    batches = opened.batches(
-        [*network.specs, *network.varying], min(network.batch_cases, _MOST_AT_ONCE), cases
-    )
-    return grade(network, opened.storages, batches, advance)
+    slotted, size = Slotted(opened), min(network.batch_cases, _MOST_AT_ONCE)
+    batches = slotted.batches([*network.specs, *network.varying], size, cases)
+    return grade(network, slotted.storages, batches, advance, opened.manifest.fill == "zero")

@@ -1,6 +1,14 @@
 """Every fault of a node, found by walking its description. Likelier variants come first."""
 
-from refmodel.faults.catalogue import addressing, operands, output, stages, sums, widths
+from refmodel.faults.catalogue import (
+    addressing,
+    operands,
+    output,
+    spare_lanes,
+    stages,
+    sums,
+    widths,
+)
 from refmodel.faults.fault import Planted
 from refmodel.faults.kinds import LOOK_FOR
 from refmodel.faults.subject import Subject
@@ -12,6 +20,7 @@ _FAMILIES = (
     *sums.FAMILIES,
     *operands.FAMILIES,
     *addressing.FAMILIES,
+    *spare_lanes.FAMILIES,
 )
 _KIND_ORDER = {kind: n for n, kind in enumerate(LOOK_FOR)}
 

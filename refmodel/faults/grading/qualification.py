@@ -15,6 +15,7 @@ from refmodel.engine.carry import Held
 from refmodel.errors import CheckError
 from refmodel.faults import catalogue
 from refmodel.faults.arrangement import Arrangement, delayed, rearrangements
+from refmodel.faults.catalogue import spare_lanes
 from refmodel.faults.fault import Planted
 from refmodel.faults.grading.coverage import Coverage, Point
 from refmodel.faults.kinds import LOOK_FOR
@@ -76,17 +77,18 @@ def grade(
     files: Mapping[str, Storage],
     batches: Iterable[Maps],
     advance: Callable[[int], None] = lambda _: None,
+    has_zero_fill: bool = False,
 ) -> Qualification:
     """`batches` are the golden maps. A fault is caught if it changes a map that no layer reads.
 
     `advance` hears how many cases each layer has just been graded on.
     """
-    return _Grading(network, files).run(batches, advance)
+    return _Grading(network, files, has_zero_fill).run(batches, advance)
 
 
 class _Grading:
-    def __init__(self, network: Network, files: Mapping[str, Storage]) -> None:
-        self._circuit = subjects(network, files)
+    def __init__(self, network: Network, files: Mapping[str, Storage], has_zero_fill: bool) -> None:
+        self._circuit, self._has_zero_fill = subjects(network, files), has_zero_fill
         self._observed = tuple(network.outputs)
         self._faults = [f for s in self._circuit for f in catalogue.faults(s, graded_only=True)]
         self._open = dict.fromkeys(self._faults)
@@ -126,6 +128,9 @@ class _Grading:
             if fault in self._proved:
                 verdict, reason = self._proved[fault]
                 found[verdict].append(record(fault) | {"reason": reason})
+            elif self._is_hidden_by_zeros(fault):
+                reason = "those slots hold zeros"
+                found["dormant"].append(record(fault) | {"reason": reason})
             elif fault in self._open:
                 found["missed"].append(record(fault) | {"reason": self._why_missed(fault)})
             else:
@@ -140,6 +145,11 @@ class _Grading:
                 reason = "the values that it moves are all equal"
                 found["missed"].append(move.record(name) | {"reason": reason})
         return found
+
+    def _is_hidden_by_zeros(self, fault: Planted) -> bool:
+        """Zeros need not hide it, as where the weights have a zero point. So it has been run."""
+        changes_nothing = fault in self._open and fault not in self._hidden_by
+        return self._has_zero_fill and fault.fault.kind == spare_lanes.KIND and changes_nothing
 
     def _ignores_its_input(self, name: str) -> bool:
         """Whether fixed weights leave every case the same, so that no other could show more."""
