@@ -163,7 +163,7 @@ class Evidence:
         for slots in dict.fromkeys(delays):
             if slots and -whole < 2 * slots < 2 * length - usual.stride:  # half a case must overlap
                 yield delayed(storage, slots, by_case=False)
-                if mismatch.cases > 1 and 2 * abs(slots) < usual.stride:
+                if mismatch.cases > 1 and _keeps_most(usual, slots):
                     yield delayed(storage, slots, by_case=True)
         each, uneven = divmod(extra, mismatch.cases)
         if each and not uneven and mismatch.cases > 1 and 2 * each > -usual.stride:
@@ -195,3 +195,11 @@ def _some(mask: Array, count: int) -> list[int]:
     numbers = numbers[:: max(len(numbers) >> 12, 1)]
     draws = seeded.integers("points", Range(0, 1 << 30), numbers.shape)
     return list(map(int, numbers[draws.argsort(kind="stable")[:count]]))
+
+
+def _keeps_most(usual: Arrangement, delay: int) -> bool:
+    """Of a case's elements: where most slots are empty, a small delay can lose them all."""
+    if 2 * abs(delay) >= usual.stride:
+        return False
+    place = usual.positions + delay
+    return 2 * int(np.count_nonzero((place >= 0) & (place < usual.stride))) > place.size

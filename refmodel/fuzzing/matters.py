@@ -9,7 +9,7 @@ from refmodel.fuzzing.probes import Probes
 from refmodel.fuzzing.result import Matter
 from refmodel.fuzzing.shrink import PERIODS, thinned
 from refmodel.fuzzing.space import Point, moved
-from refmodel.fuzzing.variable import FEW_VALUES, Value
+from refmodel.fuzzing.variable import FEW_VALUES, Value, Variable
 
 _NEXT_VALUES = 3  # above the smallest are tried one by one, which shows a period of up to 4
 _FAR_VALUES = 3
@@ -36,7 +36,7 @@ class Survey:
             passes = [value for value in values if not values[value]]
             if passes and not self._is_chance(at, verdicts):
                 periods = sorted({*PERIODS, *self.edges.tiles[at]})
-                text = _rule(self.layers.space.label(at), values, periods, variable.count)
+                text = _rule(self.layers.space.label(at), values, periods, variable)
                 found.append(Matter(variable.name, text, fails, passes))
         return found
 
@@ -99,15 +99,15 @@ def _changes(verdicts: dict[int, bool], numbers: int) -> list[tuple[int, int]]:
     return [(low, high) for low, high in pairwise(tried) if verdicts[low] != verdicts[high]]
 
 
-def _rule(name: str, verdicts: dict[Value, bool], periods: list[int], possible: int) -> str:
+def _rule(name: str, verdicts: dict[Value, bool], periods: list[int], variable: Variable) -> str:
     """The plainest sentence that every verdict bears out."""
     fails = [value for value in verdicts if verdicts[value]]
     passes = [value for value in verdicts if not verdicts[value]]
     numbers = {value: verdict for value, verdict in verdicts.items() if isinstance(value, int)}
-    if len(fails) == 1:
-        tried = "" if len(verdicts) == possible else f", of the {len(verdicts)} values tried"
+    if len(fails) == 1 and variable.value(variable.count - 1) in verdicts:
+        tried = "" if len(verdicts) == variable.count else f", of the {len(verdicts)} values tried"
         return f"fails only at {name} {fails[0]}{tried}"
-    if len(numbers) == len(verdicts):
+    if len(fails) > 1 and len(numbers) == len(verdicts):
         failing = [number for number in numbers if numbers[number]]
         low, high = failing[0], failing[-1]
         if all(numbers[number] for number in numbers if low <= number <= high):

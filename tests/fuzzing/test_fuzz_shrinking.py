@@ -5,7 +5,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
-from fuzz_helpers import RIGHT, design, fuzz
+from fuzz_helpers import NETWORK, RIGHT, design, fuzz
 
 planted = SimpleNamespace(**runpy.run_path(Path(__file__).parents[2] / "tools/shape_bugs.py"))
 
@@ -61,6 +61,19 @@ def test_a_spent_budget_is_admitted(tmp_path):
     found, smallest = hunt(tmp_path, "W > 200", shrink_runs=3)
     assert (smallest.runs, smallest.is_complete) == (3, False)
     assert found["W"] > 200
+
+
+def test_nothing_is_claimed_of_values_that_the_budget_left_untried(tmp_path):
+    run = design("F == 2")
+    smallest = fuzz(tmp_path, "conv1.filters=1..4", run, runs=4, shrink_runs=1).smallest
+    assert [matter.text for matter in smallest.matters] == ["fails at filters 2, and passes at 1"]
+
+
+def test_a_wrong_single_value_is_not_put_down_to_a_delay_that_hides_it(tmp_path):
+    wrong = "sed '1s/.$/5/; 2s/.$/6/' " + RIGHT.removeprefix("cat ")
+    text = NETWORK.replace("[3, 6, 6]", "[3, 1, 1]")
+    result = fuzz(tmp_path, "conv1.filters=1", wrong, text, runs=1, cases=8, lanes=4)
+    assert "latency" not in [cause["fault"] for cause in result.smallest.causes]
 
 
 def test_words_and_negative_numbers_shrink(tmp_path):
