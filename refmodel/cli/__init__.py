@@ -1,6 +1,8 @@
 """The `refmodel` command. Each subcommand is one file, which imports its work when it runs."""
 
+import atexit
 import errno
+import gc
 import os
 import signal
 import sys
@@ -114,4 +116,7 @@ def main() -> None:
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     # The engine spreads its batches over the cores itself, and idle BLAS threads only spin.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Imports make many objects that live to the end, and searching them for cycles finds none.
+    gc.set_threshold(20_000)
+    atexit.register(gc.freeze)
     refmodel(prog_name="refmodel")

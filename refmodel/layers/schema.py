@@ -45,10 +45,19 @@ class Fields(BaseModel):
 
     @classmethod
     def read(cls, table: object) -> Self:
+        cls._build()
         try:
             return cls.model_validate(table)
         except ValidationError as error:
             raise InputError(_describe(error)) from None
+
+    @classmethod
+    def _build(cls) -> None:
+        """Inner tables come first, or pydantic builds each anew wherever it is used."""
+        if not cls.__pydantic_complete__:
+            for inner in filter(None, map(cls.schema_at, cls.model_fields)):
+                inner._build()
+            cls.model_rebuild()
 
     @model_validator(mode="before")
     @classmethod

@@ -61,8 +61,9 @@ class Sites:
             element = self._starts[number] + channel * prod(gather.shape[1:]) + pixel
             cells.append(np.where(pixel == PADDING, PADDING, element).ravel())
         read = np.concatenate(cells)
-        elements = np.unique(read[read != PADDING])
-        return elements, np.where(read == PADDING, PADDING, np.searchsorted(elements, read))
+        is_read, pattern = read != PADDING, np.full_like(read, PADDING)
+        elements, pattern[is_read] = np.unique(read[is_read], return_inverse=True)
+        return elements, pattern
 
     def _like_the_first(self, constants: list[Parameter]) -> Iterator[tuple[int, int]]:
         is_taken, usual = np.zeros(self._starts[-1], bool), None
