@@ -12,6 +12,7 @@ from refmodel.errors import CheckError, InputError, RefmodelError
 if TYPE_CHECKING:
     from refmodel.compare import compare_dump as compare_dump
     from refmodel.evaluation import evaluate as evaluate
+    from refmodel.export.c import export_c as export_c
     from refmodel.export.onnx import export_onnx as export_onnx
     from refmodel.fuzzing import fuzz as fuzz
     from refmodel.importers import import_model as import_model
@@ -38,6 +39,7 @@ _HOMES = {
     "compare_dump": "compare",
     "evaluate": "evaluation",
     "explain": "vectorset.explain",
+    "export_c": "export.c",
     "export_onnx": "export.onnx",
     "fuzz": "fuzzing",
     "gen_vectors": "vectorset.generate",

@@ -163,10 +163,25 @@ def _litert(name: str, model: Path, out: Path) -> Iterator[Race]:
             logits = runtime._get_ops_details()[-1]["inputs"][0]  # what the softmax reads
             require_equal(last, runtime.get_tensor(logits), name)
             yield Race(f"{name}, 200 inputs", "LiteRT's reference kernels", ours, theirs, 2)
+            reference = theirs
         else:
             yield Race(
                 "The same", "LiteRT's default kernels, whose bits differ", ours, theirs, None
             )
+    job, target = f"{name}, by `export-c` at `-O2`", 2 if name == "ResNet-8" else None
+    in_c = _c_model(network, x, last, out / "c")
+    yield Race(job, "LiteRT's reference kernels", in_c, reference, target)
+
+
+def _c_model(network: refmodel.Network, x: np.ndarray, expected: np.ndarray, out: Path) -> float:
+    refmodel.export_c(network, out)
+    flags = ["-O2", "-shared", "-fPIC"]
+    subprocess.run(["gcc", *flags, out / "refmodel.c", "-o", out / "model.so"], check=True)
+    run = ctypes.CDLL(out / "model.so").refmodel_run
+    inputs, outputs = x.astype(np.int64, order="C"), np.zeros(expected.shape, np.int64)
+    seconds = best(lambda: [run(a.ctypes, b.ctypes) for a, b in zip(inputs, outputs, strict=True)])
+    require_equal(outputs, expected, "the C model")
+    return seconds
 
 
 RACES = (saturating, exact, cold, digits, litert)

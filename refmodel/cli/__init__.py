@@ -22,6 +22,7 @@ _COMMANDS = (
     "show",
     "verify",
     "export-onnx",
+    "export-c",
     "testbench",
     "compare",
     "explain",
