@@ -102,6 +102,14 @@ class Builder:
             index = positions(shape, self._layout).reshape(dims)
             self._views[tensor] = View(Draft("refused", {}, (), shape, tensor, index), index, True)
 
+    def like(self, tensor: str, word: str) -> str:
+        """Names a further tensor of the same shape, for a layer that the source has no node for."""
+        name = f"{tensor} {word}"
+        while name in self.dims:
+            name += "'"
+        self.dims[name] = self.dims[tensor]
+        return name
+
     def holds(self, tensor: str) -> bool:
         """Whether a layer, or an input, has its values."""
         return tensor in self._views

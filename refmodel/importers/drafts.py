@@ -1,7 +1,7 @@
 """Layers in the making, and how a source model's tensors lie over their maps."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from math import inf, prod
 from typing import Any
 
@@ -132,6 +132,10 @@ class View:
     def lies_as(self, layout: Dims) -> bool:
         index = self.index.reshape(with_one_row(self.index.shape, layout))
         return np.array_equal(index, positions(self.draft.shape, layout))
+
+    def as_draft_has(self, values: Array) -> Array:
+        """A batch of this tensor, laid out as the layer's own tensor is."""
+        return self.draft.to_source(replace(self.draft, index=self.index).from_source(values))
 
     def per_channel(self, constant: Array) -> Array:
         """A constant that is broadcast over the tensor, as one value for each channel."""

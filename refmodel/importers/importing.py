@@ -133,7 +133,7 @@ def _translate(path: Path, options: Options) -> Translation:
     except Refusal as refusal:
         raise InputError("\n".join([str(refusal), *_remedies(path, options, refusal)])) from None
     if translation.quantised:
-        options.refuse_float_options()
+        options.refuse_float_options(translation.takes_pixels)
         if options.fit:
             for draft in translation.inputs:
                 draft.table["fit"] = options.fit

@@ -31,10 +31,8 @@ Bits = int | str | Sequence[int | str] | Mapping[str, int]
 RUNTIMES = ("litert", "tflite-micro")
 _USUAL_BITS = 8
 _WIDEST_MULTIPLIER = 31  # so that it fits a signed 32-bit register
-_FLOAT_ONLY = (
-    *("weight_bits", "activation_bits", "per_channel", "multiplier_bits"),
-    *("scale", "mean", "std", "keep_batchnorm"),
-)
+_FLOAT_ONLY = ("weight_bits", "activation_bits", "per_channel", "multiplier_bits", "keep_batchnorm")
+_PREPROCESSING = ("scale", "mean", "std")
 
 
 @dataclass(frozen=True)
@@ -134,8 +132,13 @@ class Options:
         if flags := [_flag(name) for name in given]:
             raise InputError(f"{why}; drop {' and '.join(flags)}")
 
-    def refuse_float_options(self) -> None:
-        self.refuse(_FLOAT_ONLY, "it is quantised already, and is imported as it is")
+    def refuse_float_options(self, takes_pixels: bool) -> None:
+        names = _FLOAT_ONLY if takes_pixels else (*_FLOAT_ONLY, *_PREPROCESSING)
+        self.refuse(names, "it is quantised already, and is imported as it is")
+
+    @property
+    def preprocesses(self) -> bool:
+        return any(getattr(self, name) is not None for name in _PREPROCESSING)
 
     def preprocessing(self, channels: int) -> tuple[Array, Array]:
         """(x * scale - mean) / std as a gain and an offset for each channel."""

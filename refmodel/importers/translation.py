@@ -81,6 +81,8 @@ class Translation:
     """Where `run` runs a rewritten model: the source's own nodes, each as it is written."""
     as_deployed: Runner | None = None
     """Likewise, the outputs of the source in a default session."""
+    takes_pixels: bool = False
+    """Whether a quantised model has --scale, --mean and --std folded into it."""
 
     @cached_property
     def names(self) -> dict[Draft, str]:

@@ -1,32 +1,82 @@
 """ONNX models.
 
 To add an operator, give it a handler in `float_operators.HANDLERS`, and one in
-`quantised_operators.HANDLERS` for its QDQ and QOperator forms.
+`quantised_operators.HANDLERS` for its QDQ and QOperator forms. QONNX and QCDQ have
+`dataflow.operators.HANDLERS`.
 """
 
+from contextlib import suppress
 from pathlib import Path
+
+from onnx import ModelProto
 
 from refmodel.errors import InputError
 from refmodel.importers.builder import NO_LAYER
-from refmodel.importers.onnx import float_operators, quantised_operators
+from refmodel.importers.onnx import float_operators, qonnx, quantised_operators
 from refmodel.importers.onnx.cutting import chosen_part
+from refmodel.importers.onnx.dataflow import operators as dataflow_operators
+from refmodel.importers.onnx.dataflow.reader import DataflowReader, first_quantiser
 from refmodel.importers.onnx.file import read_onnx
 from refmodel.importers.onnx.float_model import FloatReader
 from refmodel.importers.onnx.graph import Graph
 from refmodel.importers.onnx.grids import states_grid
+from refmodel.importers.onnx.node import RESHAPES, Node
 from refmodel.importers.onnx.quantised_reader import QuantisedReader
 from refmodel.importers.options import Options
+from refmodel.importers.refusal import Refusal
 
 __all__ = ["read"]
 
+_KNOWN = {*float_operators.HANDLERS, *quantised_operators.HANDLERS, *dataflow_operators.HANDLERS}
 
-def read(path: Path, options: Options) -> FloatReader | QuantisedReader:
+
+def read(path: Path, options: Options) -> FloatReader | QuantisedReader | DataflowReader:
     model = chosen_part(read_onnx(path), options.starts, options.ends)
     options.refuse(["runtime"], "an ONNX model follows onnxruntime")
-    known = {*float_operators.HANDLERS, *quantised_operators.HANDLERS}
-    graph = Graph(model, known, options.input_shape)
+    graph = Graph(model, _KNOWN, options.input_shape)
     if not graph.flow.inputs:
         raise InputError(NO_LAYER)
-    if any(states_grid(node) for node in graph.flow.steps):
-        return QuantisedReader(graph, quantised_operators.HANDLERS)
-    return FloatReader(graph, options)
+    if _is_dataflow(graph):
+        return _dataflow(model, graph, options)
+    if not any(states_grid(node) for node in graph.flow.steps):
+        return FloatReader(graph, options)
+    try:
+        reader = QuantisedReader(graph, quantised_operators.HANDLERS)
+    except Refusal as refusal:
+        # Training leaves batch norms and a last layer in float, which only thresholds can take.
+        if any(node.op == "BatchNormalization" for node in graph.flow.steps):
+            with suppress(InputError):
+                return _dataflow(model, graph, options)
+        raise refusal from None
+    return reader
+
+
+def _is_dataflow(graph: Graph) -> bool:
+    """QONNX has operators of its own. QCDQ gives its weights their width by a Clip."""
+
+    def is_marked(node: Node) -> bool:
+        is_weights = node.output in graph.constants and graph.dtypes[node.output].kind in "iu"
+        return node.op in qonnx.OPERATORS or (node.op == "Clip" and is_weights)
+
+    dequantised = (n.input(0) for n in graph.producers.values() if n.op == "DequantizeLinear")
+    suspects = [graph.producers[x] for x in dequantised if x in graph.producers]
+    suspects += [node for node in graph.producers.values() if node.op in qonnx.OPERATORS]
+    return any(is_marked(node) for node in suspects if node.output in graph.dims)
+
+
+def _dataflow(model: ModelProto, graph: Graph, options: Options) -> DataflowReader:
+    """Without --scale, arithmetic in front of an input's quantiser is left off."""
+    starts, notes = [], []
+    for x in graph.flow.inputs:
+        quantiser, path = first_quantiser(graph, x)
+        steps = [node.op for node in path if node.op not in (*RESHAPES, "Transpose")]
+        if quantiser and quantiser.op != "MultiThreshold" and steps and not options.preprocesses:
+            starts.append(quantiser.inputs[0])
+            notes.append(
+                f"Left off the leading {' and '.join(steps)}, so the input is {starts[-1]!r}. "
+                "For 8-bit pixels as the input, add --scale, such as --scale 1/255."
+            )
+    if starts:
+        graph = Graph(chosen_part(model, starts, ()), _KNOWN)
+        graph.notes += notes
+    return DataflowReader(graph, options, dataflow_operators.HANDLERS)

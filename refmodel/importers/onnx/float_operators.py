@@ -3,19 +3,14 @@
 from collections.abc import Callable
 from functools import partial
 
-import numpy as np
-
-from refmodel.fixed import Array
 from refmodel.importers.builder import Builder, depthwise
 from refmodel.importers.drafts import Draft, Unsupported, require
-from refmodel.importers.onnx import functions, settings
+from refmodel.importers.onnx import affines, functions, settings
+from refmodel.importers.onnx.affines import Affine, reals
 from refmodel.importers.onnx.graph import Graph
 from refmodel.importers.onnx.node import RESHAPES, Node
 
 Handler = Callable[[Builder, Graph, Node], object]
-
-Affine = tuple[Array, Array]
-"""A gain and an offset for each channel."""
 
 
 def affine_layer(builder: Builder, kind: str, x: str, y: str, affine: Affine) -> Draft:
@@ -37,68 +32,37 @@ def _affine(builder: Builder, kind: str, x: str, y: str, affine: Affine) -> None
     arrays["bias"] = arrays.get("bias", 0) * gain + offset
 
 
-def _reals(values: Array) -> Array:
-    require(values.dtype.kind == "f", f"it works on {values.dtype}, not on floats")
-    require(np.isfinite(values).all(), "its constants are not all finite")
-    return values.astype(np.float64)
-
-
 def _conv(builder: Builder, graph: Graph, node: Node) -> None:
-    weights, window = settings.convolution(graph, node, _reals(graph.constant(node, 1)))
+    weights, window = settings.convolution(graph, node, reals(graph.constant(node, 1)))
     draft = builder.conv(node.inputs[0], node.output, weights, window)
     if node.input(2):
-        draft.arrays["bias"] = _reals(graph.constant(node, 2))
+        draft.arrays["bias"] = reals(graph.constant(node, 2))
 
 
 def _dense(builder: Builder, graph: Graph, node: Node) -> None:
-    weights = _reals(_reals(settings.by_unit(node, graph.constant(node, 1))) * node.get("alpha", 1))
+    weights = reals(reals(settings.by_unit(node, graph.constant(node, 1))) * node.get("alpha", 1))
     draft = builder.dense(node.inputs[0], node.output, weights)
     if node.input(2):
-        bias = _reals(graph.constant(node, 2)) * node.get("beta", 1)
+        bias = reals(graph.constant(node, 2)) * node.get("beta", 1)
         draft.arrays["bias"] = builder.view(node.output).per_channel(bias)
 
 
 def _batch_norm(builder: Builder, graph: Graph, node: Node, keep: bool = False) -> None:
-    is_training = node.get("training_mode") or any(node.proto.output[1:])
-    require(not is_training, "it is in training mode; export after eval()")
-    require(node.get("spatial", 1), "spatial = 0 is not supported")
-    x, view = node.inputs[0], builder.view(node.inputs[0])
-    along_channels = (-1, *[1] * (view.index.ndim - 1))
-    gamma, beta, mean, variance = (
-        view.per_channel(graph.constant(node, n).reshape(along_channels)) for n in range(1, 5)
-    )
-    with np.errstate(all="ignore"):
-        gain = gamma / np.sqrt(variance + node.get("epsilon", 1e-5))
-        affine = gain, beta - mean * gain
-    require(np.isfinite(affine).all(), "its variance is not positive")
+    x = node.inputs[0]
+    affine = affines.of_batch_norm(graph, node, builder.view(x))
     (affine_layer if keep else _affine)(builder, "bn", x, node.output, affine)
 
 
-# For `x op c` and for `c op x`: the gain and the offset.
-_WITH_CONSTANT: dict[tuple[str, int], Callable[[Array], Affine]] = {
-    ("Add", 1): lambda c: (np.ones_like(c), c),
-    ("Add", 0): lambda c: (np.ones_like(c), c),
-    ("Sub", 1): lambda c: (np.ones_like(c), -c),
-    ("Sub", 0): lambda c: (-np.ones_like(c), c),
-    ("Mul", 1): lambda c: (c, np.zeros_like(c)),
-    ("Mul", 0): lambda c: (c, np.zeros_like(c)),
-    ("Div", 1): lambda c: (1 / c, np.zeros_like(c)),
-}
-
-
 def _arithmetic(builder: Builder, graph: Graph, node: Node) -> None:
-    constants = [n for n, name in enumerate(node.inputs) if name in graph.constants]
-    if not constants:
+    x, *others = graph.flow.maps_of(node)
+    if others:
         (_sum if node.op == "Add" else _function)(builder, graph, node)
-        return
-    at = constants[0]
-    x = node.inputs[1 - at]
-    if (node.op, at) not in _WITH_CONSTANT or _extends_table(builder, graph, node):
+    elif not affines.is_affine(graph, node) or _extends_table(builder, graph, node):
         _function(builder, graph, node)
-        return
-    constant = builder.view(x).per_channel(_reals(graph.constant(node, at)))
-    require(node.op != "Div" or constant.all(), "it divides by zero")
-    _affine(builder, "norm", x, node.output, _WITH_CONSTANT[node.op, at](constant))
+    else:
+        _affine(
+            builder, "norm", x, node.output, affines.of_arithmetic(graph, node, builder.view(x))
+        )
 
 
 def _sum(builder: Builder, graph: Graph, node: Node) -> None:

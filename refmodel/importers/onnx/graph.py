@@ -1,6 +1,6 @@
 """An ONNX model's nodes, with every shape and constant as onnxruntime works it out."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from math import prod
 from typing import Any, NamedTuple, TypeVar
@@ -50,6 +50,7 @@ class Graph:
     ) -> None:
         """`case` is an input's shape without the batch, for a model that leaves it open."""
         self._model, self.notes = model, list[str]()
+        self.opsets = model.opset_import
         nodes = [Node.of(proto) for proto in model.graph.node]
         self.producers = {name: node for node in nodes for name in node.writes}
         outputs = [port.name for port in model.graph.output]
@@ -77,8 +78,7 @@ class Graph:
 
     @property
     def opset(self) -> int:
-        versions = (e.version for e in self._model.opset_import if e.domain in ("", "ai.onnx"))
-        return int(next(versions, 0))
+        return runtime.version(self.opsets)
 
     def _before_softmax(self, output: str) -> str:
         tensor = output
@@ -145,7 +145,7 @@ class Graph:
             if name not in inputs:
                 constants.append(numpy_helper.from_array(np.zeros(port.dims, port.dtype), name))
         dtypes = {name: self._ports[name].dtype for name in inputs}
-        return runtime.model_of(self._live, constants, dtypes, outputs, self._model.opset_import)
+        return runtime.model_of(self._live, constants, dtypes, outputs, self.opsets)
 
     def part(self, outputs: Iterable[str]) -> ModelProto:
         """A model that gives these tensors."""
@@ -162,14 +162,31 @@ class Graph:
                     return run
         return in_batches_of(self.dims[self.flow.inputs[0]][0], run)
 
+    def alone(
+        self, node: Node, fed: Sequence[int], dropped: Collection[str] = ()
+    ) -> Callable[..., Array]:
+        """One node, which takes the inputs at the positions `fed` as float32 arrays.
+
+        With more than its first input fed, any others are left out. So are `dropped` attributes.
+        """
+        names = [f"x{n}" for n in fed]
+        rest = {f"c{n}": x for n, x in enumerate(node.inputs[1:]) if len(fed) == 1}
+        constants = [numpy_helper.from_array(self.constants[x], c) for c, x in rest.items() if x]
+        inputs = [*names, *(x and c for c, x in rest.items())]
+        proto = helper.make_node(node.op, inputs, ["y"])
+        proto.attribute.extend(a for a in node.proto.attribute if a.name not in dropped)
+        dtypes = dict.fromkeys(names, np.dtype(np.float32))
+        run = runtime.runner(
+            runtime.model_of([Node.of(proto)], constants, dtypes, ["y"], self.opsets)
+        )
+        return lambda *arrays: run(dict(zip(names, arrays, strict=True)))["y"]
+
     def function(self, x: str, y: str, values: Array) -> Array:
         """What the nodes from `x` to `y`, which work element by element, make of these values."""
         nodes = leading_to(self.flow.steps, [y], [x])
         used = self.constants.keys() & {name for node in nodes for name in node.inputs}
         constants = [numpy_helper.from_array(self.constants[name], name) for name in used]
-        model = runtime.model_of(
-            nodes, constants, {x: self.dtypes[x]}, [y], self._model.opset_import
-        )
+        model = runtime.model_of(nodes, constants, {x: self.dtypes[x]}, [y], self.opsets)
         # With as many axes as the map, since PRelu's slope may not have more than its input.
         shaped = values.reshape(*[1] * (len(self.dims[x]) - 1), -1)
         return runtime.runner(model)({x: shaped})[y].ravel()

@@ -17,6 +17,10 @@ _BEFORE_FIRST_LAYER = (
     "Sub",
     "Mul",
     "Div",
+    "Quant",
+    "BipolarQuant",
+    "MultiThreshold",
+    "Clip",
 )
 
 

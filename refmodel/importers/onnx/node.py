@@ -7,9 +7,12 @@ from onnx import NodeProto, helper
 
 MICROSOFT = "com.microsoft"
 DOMAINS = ("", "ai.onnx", MICROSOFT)
+QONNX_DOMAINS = ("qonnx.custom_op.general", "onnx.brevitas", "finn.custom_op.general")
 RESHAPES = ("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Identity")
 CONVERSIONS = ("QuantizeLinear", "DequantizeLinear")
 
+_QONNX_NAMES = {op: op for op in ("Quant", "BipolarQuant", "Trunc", "MultiThreshold")}
+_QONNX_NAMES["IntQuant"] = "Quant"
 _VALUE_INPUTS = {"Shape": 0, "Size": 0, "CastLike": 1}  # the rest give only a shape or a type
 
 
@@ -23,6 +26,8 @@ class Node:
     @classmethod
     def of(cls, proto: NodeProto) -> Self:
         op = proto.op_type if proto.domain in DOMAINS else f"{proto.domain}.{proto.op_type}"
+        if proto.domain in QONNX_DOMAINS and proto.op_type in _QONNX_NAMES:
+            op = _QONNX_NAMES[proto.op_type]
         return cls(proto, op, tuple(proto.input), next(iter(proto.output), ""))
 
     @property

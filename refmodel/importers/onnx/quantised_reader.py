@@ -82,10 +82,8 @@ class QuantisedReader:
         require(is_same, "it reads its input with another zero point than that was written with")
         if type is None or type == x.grid.type:
             return name, x
-        moved = f"{name} as {type}"
-        while moved in self.builder.dims:
-            moved += "'"
-        self.builder.dims[moved], self._retyped[moved] = self.graph.dims[name], name
+        moved = self.builder.like(name, f"as {type}")
+        self._retyped[moved] = name
         y = self.stored[moved] = self.reference.retyped(x, type)
         draft = self.builder.elementwise("rescale", {"op": "requantize"}, [name], moved)
         draft.table["output"] = y.grid.table

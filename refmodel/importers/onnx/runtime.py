@@ -13,6 +13,7 @@ from onnx import ModelProto, OperatorSetIdProto, TensorProto, helper
 
 from refmodel.errors import InputError
 from refmodel.export.onnx import session
+from refmodel.importers.onnx import qonnx
 from refmodel.importers.onnx.node import DOMAINS, Node
 from refmodel.importers.translation import Runner, Tensors
 
@@ -30,6 +31,11 @@ def in_onnxruntime() -> Iterator[None]:
         raise InputError(f"onnxruntime cannot run it ({reason}); export it again") from None
 
 
+def version(opsets: Iterable[OperatorSetIdProto]) -> int:
+    """Of ONNX's own operators."""
+    return int(next((entry.version for entry in opsets if entry.domain in ("", "ai.onnx")), 0))
+
+
 def model_of(
     nodes: Sequence[Node],
     constants: Iterable[TensorProto],
@@ -39,9 +45,10 @@ def model_of(
 ) -> ModelProto:
     """Its inputs take any shape, and only the constants that it reads go in."""
     used = {name for node in nodes for name in node.inputs}
+    known = [entry for entry in opsets if entry.domain in DOMAINS]
     with in_onnxruntime():
         graph = helper.make_graph(
-            [node.proto for node in nodes],
+            [proto for node in nodes for proto in qonnx.written_out(node, version(known))],
             "source",
             [
                 helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(dtype), None)
@@ -50,7 +57,6 @@ def model_of(
             [onnx.ValueInfoProto(name=y) for y in dict.fromkeys(outputs) if y not in inputs],
             [tensor for tensor in constants if tensor.name in used],
         )
-        known = [entry for entry in opsets if entry.domain in DOMAINS]
         return helper.make_model(graph, opset_imports=known, ir_version=NEWEST_IR)
 
 

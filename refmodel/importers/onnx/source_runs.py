@@ -1,7 +1,6 @@
 """What onnxruntime makes of a quantised model as it is, and not as the import fuses it."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 
 import numpy as np
 
@@ -53,12 +52,11 @@ def as_deployed(graph: Graph, grids: Mapping[str, Grid], views: Mapping[str, Vie
     run = _on_stored_inputs(graph, grids, graph.runner(outputs, optimise=True))
 
     def stored(inputs: Tensors) -> Tensors:
-        found, tensors = run(inputs), {}
-        for y in outputs:
-            draft = views[y].draft
-            maps = replace(draft, index=views[y].index).from_source(_stored(found[y], grids[y]))
-            tensors[draft.tensor] = draft.to_source(maps)
-        return tensors
+        found = run(inputs)
+        return {
+            views[y].draft.tensor: views[y].as_draft_has(_stored(found[y], grids[y]))
+            for y in outputs
+        }
 
     return stored
 
