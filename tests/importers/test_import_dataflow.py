@@ -45,7 +45,10 @@ def in_qonnx(path, reals):
     from qonnx.core.onnx_exec import execute_onnx
     from qonnx.transformation.infer_shapes import InferShapes
 
-    model = ModelWrapper(str(path)).transform(InferShapes())
+    model = ModelWrapper(str(path))
+    if not model.graph.output[0].type.tensor_type.HasField("shape"):
+        del model.graph.output[:]  # so that its shape is inferred as the others are
+    model = model.transform(InferShapes())
     name = model.graph.input[0].name
     runs = [execute_onnx(model, {name: np.float32(x[None])}, True) for x in reals]
     return lambda tensor: np.concatenate([run[tensor] for run in runs])

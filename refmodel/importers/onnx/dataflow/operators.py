@@ -26,6 +26,7 @@ _RISING = (
     *("Min", "Max"),
 )
 _SAME_SCALE = 1e-6  # relative: what a few roundings to float32 may leave between equal scales
+_TERM_BITS = 30  # float32 scales within a factor of 64 are held exactly
 _WIDEST_REACH = 1 << 52  # a double holds such an integer
 
 
@@ -296,11 +297,10 @@ def _sum(reader: DataflowReader, node: Node) -> None:
     values = [reader.value(x).linear() for x in node.inputs]
     signs = np.array([1, -1] if node.op == "Sub" else [1] * len(values))[:, None]
     gains = np.array([value.gain for value in values]) * signs
-    unit = abs(gains).max(axis=0)
-    unit[unit == 0] = 1
-    multipliers = np.rint(np.ldexp(gains / unit, MULTIPLIER_BITS)).astype(np.int64)
+    places = _TERM_BITS - np.frexp(abs(gains).max(axis=0))[1]
+    multipliers = np.rint(np.ldexp(gains, places)).astype(np.int64)
     common = np.maximum(np.gcd.reduce(multipliers), 1)
-    multipliers, unit = multipliers // common, np.ldexp(unit, -MULTIPLIER_BITS) * common
+    multipliers, unit = multipliers // common, np.ldexp(common.astype(np.float64), -places)
     reach = sum(int(abs(m).max()) * v.reach for m, v in zip(multipliers, values, strict=True))
     require(reach < _WIDEST_REACH, "its sums are too wide; quantise its inputs")
     op = "subtract" if node.op == "Sub" else "add"
