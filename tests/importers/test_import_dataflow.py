@@ -201,7 +201,7 @@ def test_sums_past_float32_are_exact(tmp_path):
     assert result.layers[0].float_difference > 0
 
 
-@pytest.mark.parametrize("name", ["w2a2.qonnx", "w4a4.qonnx", "w4a4.qcdq"])
+@pytest.mark.parametrize("name", ["w4a4.qonnx", "w4a4.qcdq"])
 def test_brevitas_exports(data, tmp_path, name):
     folder = data / "zoo" / "qonnx"
     path, reals = folder / f"{name}.onnx", np.load(folder / "calib.npy")[:4]
@@ -212,6 +212,21 @@ def test_brevitas_exports(data, tmp_path, name):
     theirs = in_qonnx(path, reals)(onnx.load(path).graph.output[0].name)
     ours = on_reals(result, reals)["fc1"]
     np.testing.assert_array_equal(ours.reshape(theirs.shape), np.rint(theirs / scale))
+
+
+def test_float_rounding_in_the_source_decides_only_ties(data, tmp_path):
+    """This model's scales put the sum 7 of its second convolution exactly between two levels."""
+    folder = data / "zoo" / "qonnx"
+    path, reals = folder / "w2a2.qonnx.onnx", np.load(folder / "calib.npy")[:4]
+    result = import_model(path, tmp_path, cases=32)
+    assert result.exact
+    assert [layer.float_difference for layer in result.layers] == [0, None, 1, 0]
+    before, after = (n for n in onnx.load(path).graph.node[-6:] if n.op_type in ("Relu", "Flatten"))
+    theirs, step = in_qonnx(path, reals), 0.7079923152923584
+    ours = on_reals(result, reals)["conv2"]
+    differs = ours != np.rint(theirs(after.input[0]) / step)
+    assert differs.any()
+    np.testing.assert_allclose(theirs(before.output[0])[differs] / step % 1, 0.5, atol=1e-5)
 
 
 def test_the_binary_mnist_net_takes_pixels(data, tmp_path):
