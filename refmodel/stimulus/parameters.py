@@ -24,7 +24,7 @@ from refmodel.stimulus.textures import texture
 Values = dict[str, Array]
 """One case's tensors, by the layer's names for them."""
 
-_FURTHER_CHOICES = 12
+_FURTHER_CHOICES = 14
 
 
 class Style(NamedTuple):
@@ -94,6 +94,7 @@ class Choices:
             Style("tiny", "tiny", "random"),
             Style("extremes", "powers"),
             Style("high", "extremes", shift="bound"),
+            Style("spiked", "spiked", "high", "low"),
         ]
         for n in range(_FURTHER_CHOICES):
             yield self._drawn(styles[n % len(styles)])

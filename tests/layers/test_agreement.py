@@ -108,6 +108,25 @@ def test_q16_16_sums_past_64_bits_are_exact():
     assert "int64" in export(network).not_expressible["layer0"]
 
 
+@pytest.mark.parametrize("scaling", ["once", "twice"])
+@pytest.mark.parametrize("rounding", [mode for mode in ROUNDINGS if isinstance(mode, str)])
+def test_onnx_checks_a_product_that_is_wider_than_int64(rounding, scaling):
+    output = {"type": "s40", "rounding": rounding, "scaling": scaling}
+    output["multiplier"] = [2**62, -(2**61) - 2**60, 2**62 - 1, 3**39, 2**31 - 1, 1]
+    output["shift"] = [65, 63, 64, 84, 63, 70]
+    if scaling == "twice":  # the result of its first shift, by 31, must fit
+        output["multiplier"] = [value >> 4 | 1 for value in output["multiplier"][1:]] + [2**58]
+    assert assert_all_agree(build([6, 8, 8], "s32", {"op": "requantize", "output": output}))
+
+
+@pytest.mark.parametrize("scaling", ["once", "twice"])
+def test_onnx_checks_any_32_bit_bias_with_any_multiplier_and_shift(scaling):
+    conv = {"op": "conv", "filters": 4, "kernel": 3, "weights": {"type": "s16"}}
+    conv |= {"bias": {"type": "s32"}, "per_case": ["weights", "bias", "multiplier", "shift"]}
+    conv["output"] = {"type": "s16", "multiplier": 2**31 - 1, "shift": 50, "scaling": scaling}
+    assert assert_all_agree(build([5, 4, 4], "s16", conv), cases=16)
+
+
 def test_more_taps_than_conv_integer_can_sum():
     dense = {"op": "dense", "units": 1, "weights": {"type": "s8", "random": [-128, -128]}}
     network = build([70_000, 1, 1], "u8", dense)

@@ -1,5 +1,6 @@
 """Each stage as ONNX nodes. This states the arithmetic again, and calls none of the engine's."""
 
+from collections.abc import Callable
 from functools import reduce
 from typing import Any
 
@@ -23,6 +24,8 @@ from refmodel.datapath import (
     Table,
     Thresholds,
 )
+from refmodel.datapath.scale import Places
+from refmodel.export.onnx import wide
 from refmodel.export.onnx.graph import (
     INT32,
     Graph,
@@ -36,6 +39,7 @@ from refmodel.export.onnx.moves import moved
 from refmodel.fixed import (
     SIGNIFICANT_BITS,
     AddThenShift,
+    Array,
     Cast,
     Overflow,
     Range,
@@ -187,26 +191,52 @@ def _scale(stage: Scale, value: Value, fraction: int) -> Value:
         product = graph.node("Mul", value.to(dtype), graph.constant(factor, dtype))
         size = int(value.range.magnitude * abs(factor).max() * 1.001) + 1
         return divide(quarters(value, product, dtype, size), 2**QUARTERS, stage.rounding)
-    lift, first, last = _powers(graph, stage, fraction)
-    if stage.multiplier:
-        value *= operand(graph, stage.multiplier)
-    value *= lift
-    if stage.scaling is Scaling.TWICE:
-        value = divide(value, first, stage.first_rounding)
-    if stage.divisor:
-        last = last * stage.divisor.array.astype(object)
-    return divide(value, last, stage.rounding)
+    places, pick = _places(graph, stage, fraction)
+    multiplier = operand(graph, stage.multiplier) if stage.multiplier else 1
+    is_twice = stage.scaling is Scaling.TWICE
+    mode, dropped = (
+        (stage.first_rounding, places.first) if is_twice else (stage.rounding, places.last)
+    )
+    largest = value.range.magnitude * span(multiplier).magnitude * span(2**places.lift).high
+    is_wide = (largest + 2 * span(2**dropped).high).bit_length() > 63
+    if is_wide and isinstance(mode, Rounding) and not stage.divisor:
+        value = _wide_product(value, multiplier, places.lift - dropped, pick, mode)
+    else:
+        divisor = pick(2**dropped)
+        if stage.divisor:
+            divisor = divisor * stage.divisor.array.astype(object)
+        value = divide(value * multiplier * pick(2**places.lift), divisor, mode)
+    return divide(value, pick(2**places.last), stage.rounding) if is_twice else value
 
 
-def _powers(graph: Graph, stage: Scale, fraction: int) -> list[Operand]:
-    """2 to the power of each of the stage's `places`. A shift that varies looks them up."""
+Pick = Callable[[Array], Operand]
+"""From numbers that were worked out of a stage's places, those that apply to each value."""
+
+
+def _places(graph: Graph, stage: Scale, fraction: int) -> tuple[Places, Pick]:
+    """A shift that varies has places for each of its values, and looks them up."""
     if stage.shift is None or stage.shift.is_fixed:
-        return [2**places for places in stage.places(fraction)]
+        return stage.places(fraction), lambda numbers: numbers
     shift = operand(graph, stage.shift)
     assert isinstance(shift, Value)
     low, high = shift.range
     every, address = np.arange(low, high + 1).astype(object), shift + -low
-    return [graph.integers(2**places).taking(address) for places in stage.places(fraction, every)]
+    return stage.places(fraction, every), lambda numbers: graph.integers(numbers).taking(address)
+
+
+def _wide_product(
+    value: Value, multiplier: Operand, exponent: Array, pick: Pick, mode: Rounding
+) -> Value:
+    """value * multiplier * 2**exponent, rounded. The point is put between two digits."""
+    graph, (least, most) = value.graph, span(exponent)
+    fraction_digits = max(-(least // wide.DIGIT_BITS), 0)
+    doubling = 2 ** (exponent + 1 + fraction_digits * wide.DIGIT_BITS)
+    power = [wide.as_value(graph, pick(digit)) for digit in wide.split(doubling)]
+    factor = wide.times(wide.digits(graph, multiplier), power)
+    largest = value.range.magnitude * span(multiplier).magnitude
+    size = (largest << max(most, 0) >> max(-most, 0)) + 1
+    product = wide.times(wide.digits(graph, value), factor)
+    return divide(wide.in_quarters(product, fraction_digits, size), 2**QUARTERS, mode)
 
 
 def _interpolate(stage: Interpolate, index: Value) -> Value:
