@@ -8,6 +8,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import chain, count, islice, takewhile
 
+import numpy as np
+
 from refmodel.datapath import Bounds, Node, Reduce
 from refmodel.datapath.stage import specialiser
 from refmodel.faults import catalogue
@@ -29,6 +31,7 @@ _MOST_HUNTED_WEIGHTS = 1 << 22
 _FAILURES = Range(4, 24)  # hunts that may come to nothing: fewer, the more weights there are
 _HUNTED_WEIGHTS = 1 << 16
 _FAILURES_A_CHOICE = 2  # the next choice of parameters may do better
+_FILTERS_A_TIE = 4  # that are tried for one shift; of drawn weights, two are all one value
 
 Plan = tuple[Values, list[Array]]
 """One case: its parameters, and a patch for each of its first sites."""
@@ -101,7 +104,8 @@ def _with_varying_parameters(
     corners = [plan for choice in planner.choices.corners() for plan in planner.corner(choice)]
     further = takewhile(lambda _: planner.has_open_faults, planner.choices.further())
     hunted = [plan for values in further for plan in planner.hunted(values)]
-    ties = (planner.tie(values, turn) for turn, values in enumerate(planner.choices.each_shift()))
+    by_shift = enumerate(planner.choices.each_shift())
+    ties = (plan for turn, values in by_shift for plan in planner.ties(values, turn))
     return islice(chain(corners, hunted, ties), most)
 
 
@@ -156,15 +160,60 @@ class _Planner:
         hunt.pursue(_FAILURES_A_CHOICE)
         return self._plans(values, hunt, [], corners)
 
-    def tie(self, values: Values, turn: int) -> Plan:
-        """A case with a tie in every channel: by the bias if that varies, or else by patches."""
-        hunt, sum = self._hunt(values, {}), self._subject.model.combine
+    def ties(self, values: Values, turn: int) -> list[Plan]:
+        """A tie at each shift of these values: by the bias if that varies, or else by patches."""
+        sum = self._subject.model.combine
         if not (isinstance(sum, Reduce) and sum.bias and sum.bias.varies):
-            ties = hunt.aims.ties(turn)
-            return values, hunt.aims.at(list(enumerate(ties.tolist()))[: len(self._sites)])
-        patch = hunt.patches.textures("small", 1)[0]
+            return list(self._steered_ties(values, turn))
+        hunt = self._hunt(values, {})
         anywhere = Crossings(hunt.aims.crossings.stages, sum.bounds, sum.depth)
-        short = hunt.aims.ties(turn, anywhere) - hunt.patches.sums([patch])[0]
+        ties, patch = hunt.aims.ties(turn, anywhere), hunt.patches.textures("small", 1)[0]
+        bias = self._bias_for(ties, values, patch)
+        if sum.weights.varies and not sum.bias.varies.covers(Range.of(bias)):
+            source = hunt.patches.sources[0]
+            patch = np.full_like(
+                patch, max(source.type.range, key=lambda end: abs(end - source.zero_point))
+            )
+            values = values | {
+                "weights": self._weights_near(ties, values, patch, sum.weights.varies)
+            }
+            bias = self._bias_for(ties, values, patch)
+        bias = bias.clip(*sum.bias.varies).astype(values["bias"].dtype)
+        return [(values | {"bias": bias}, [patch])]
+
+    def _steered_ties(self, values: Values, turn: int) -> Iterator[Plan]:
+        """Some filters cannot reach a tie, so a shift that gets none moves on to the next one."""
+        left = set(values["shift"].tolist())
+        for moves in range(_FILTERS_A_TIE):
+            moved = values | {"shift": np.roll(values["shift"], moves)}
+            hunt, patches = self._hunt(moved, {}), []
+            ties = hunt.aims.ties(turn).tolist()
+            for shift in sorted(left):
+                channel = (values["shift"].tolist().index(shift) + moves) % len(ties)
+                for patch in hunt.aims.at([(channel, ties[channel])]):
+                    if hunt.patches.sums([patch])[0, channel] == ties[channel]:
+                        left.discard(shift)
+                        patches.append(patch)
+            yield from _in_cases(moved, patches, self._sites)
+            if not left:
+                return
+
+    def _sums(self, values: Values, patch: Array) -> Array:
+        return np.asarray(self._hunt(values, {}).patches.sums([patch])[0], object)
+
+    def _bias_for(self, wanted: Array, values: Values, patch: Array) -> Array:
+        """With which the patch gives these sums. It may be too large for its type."""
+        sum, short = self._subject.model.combine, wanted - self._sums(values, patch)
+        assert isinstance(sum, Reduce) and sum.bias
         more = Bounds(short, short, sum.bounds.fraction).at(sum.bias.point).low
-        bias = (values["bias"].astype(object) + more).clip(*sum.bias.varies)
-        return values | {"bias": bias.astype(values["bias"].dtype)}, [patch]
+        return np.asarray(values["bias"].astype(object) + more)
+
+    def _weights_near(self, wanted: Array, values: Values, patch: Array, legal: Range) -> Array:
+        """One weight for all taps of each filter, which leaves little for the bias to add."""
+        weights, unbiased = values["weights"], values | {"bias": values["bias"] * 0}
+        first, last = (
+            self._sums(unbiased | {"weights": np.full_like(weights, end)}, patch) for end in legal
+        )
+        rise = np.where(last == first, 1, last - first)
+        chosen = (legal.low + (wanted - first) * (legal.high - legal.low) // rise).clip(*legal)
+        return np.broadcast_to(chosen.reshape(-1, 1, 1, 1), weights.shape).astype(weights.dtype)
