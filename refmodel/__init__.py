@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from refmodel.stimulus.files import InputOptions as InputOptions
     from refmodel.testbench import write_testbench as write_testbench
     from refmodel.vectorset import VectorSet as VectorSet
+    from refmodel.vectorset.each_layer import LayerSets as LayerSets
     from refmodel.vectorset.explain import explain as explain
     from refmodel.vectorset.generate import gen_vectors as gen_vectors
     from refmodel.vectorset.qualify import qualify as qualify
@@ -34,6 +35,7 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 _HOMES = {
     "InputOptions": "stimulus.files",
+    "LayerSets": "vectorset.each_layer",
     "Network": "network",
     "VectorSet": "vectorset",
     "compare_dump": "compare",

@@ -9,11 +9,14 @@ from refmodel.cli.options import NATURAL, PATH, POSITIVE, lower_case
 if TYPE_CHECKING:
     from refmodel.network import Network
     from refmodel.vectorset import VectorSet
+    from refmodel.vectorset.each_layer import LayerSets
+    from refmodel.vectorset.manifest import Manifest
 
 
 @click.command("gen-vectors", epilog="Example: refmodel gen-vectors --layer conv1 --lanes 4")
 @options.network
 @options.layers("One layer, or a fused run FIRST:LAST. Default: all.")
+@click.option("--each-layer", is_flag=True, help="One set for each layer, in folders under --out.")
 @click.option("--out", type=PATH, metavar="DIR", help="Default: vectors/<net>-<layer>.")
 @click.option("--cases", type=POSITIVE, help="Default: up to 32 for mixed; all of --input.")
 @click.option("--first-case", type=NATURAL, default=0, help="For shards that join up.")
@@ -39,14 +42,21 @@ if TYPE_CHECKING:
 @options.input_files(required=False)
 @options.force
 @options.as_json
-def command(network: "Network", out: Path | None, as_json: bool, **rest: Any) -> None:
+def command(
+    network: "Network", out: Path | None, each_layer: bool, as_json: bool, **rest: Any
+) -> None:
     """Write a vector set, checked against onnxruntime."""
     from refmodel.vectorset.generate import gen_vectors
 
+    if each_layer:
+        with output.progress_bar("layers") as progress:
+            sets = gen_vectors(network, out, each_layer=True, progress=progress, **arguments(rest))
+        _print_layers(sets, as_json)
+        return
     with output.progress_bar("cases") as progress:
         vectors = gen_vectors(network, out, progress=progress, **arguments(rest))
     if as_json:
-        output.print_json({"folder": str(vectors.folder)} | vectors.manifest.written())
+        output.print_json(_as_json(vectors))
     else:
         _print_summary(vectors)
     for warning in vectors.manifest.warnings:
@@ -63,16 +73,52 @@ def arguments(rest: dict[str, Any]) -> dict[str, Any]:
     return rest
 
 
+def _as_json(vectors: "VectorSet") -> dict[str, Any]:
+    return {"folder": str(vectors.folder)} | vectors.manifest.written()
+
+
+def _print_layers(sets: "LayerSets", as_json: bool) -> None:
+    from refmodel.vectorset.manifest import Check
+
+    opened, folder = dict(sets), output.quoted(sets.folder)
+    manifests = [each.manifest for each in opened.values()]
+    cases = sum(manifest.cases for manifest in manifests)
+    checks = Check.totals([manifest.checks for manifest in manifests])
+    if as_json:
+        totals = {name: check.written() for name, check in checks.items()}
+        layers = {name: _as_json(each) for name, each in opened.items()}
+        output.print_json(
+            {"folder": str(sets.folder), "cases": cases, "checks": totals, "layers": layers}
+        )
+    else:
+        counts = f"{output.counted(cases, 'case')} in {output.counted(len(sets), 'set')}"
+        click.echo(f"Wrote {sets.folder}: {counts} ({_how(manifests[0])})")
+        rows: list[tuple[object, ...]] = [("folder", "cases", "input", "output")]
+        for name, each in opened.items():
+            maps = (each.storage(tensor) for tensor in ("input", f"{name}.output"))
+            shapes = (f"{'x'.join(map(str, m.order.shape))} {m.type}" for m in maps)
+            rows.append((name, each.cases, *shapes))
+        output.print_table(rows, "  ")
+        output.print_checks(checks)
+        click.echo(f"Next: refmodel qualify {folder}")
+        first = output.quoted(sets.folder / next(iter(sets)))
+        click.echo(f"  or, for one layer: refmodel testbench {first} --lang sv --out tb")
+    for warning in (warning for manifest in manifests for warning in manifest.warnings):
+        output.warn(warning)
+
+
+def _how(manifest: "Manifest") -> str:
+    noise = ", noise in empty slots" if manifest.fill == "noise" else ""
+    return f"{manifest.stimulus}, seed {manifest.seed}{noise}"
+
+
 def _print_summary(vectors: "VectorSet") -> None:
     from refmodel.folder import MANIFEST
     from refmodel.vectorset.manifest import Stored
 
     manifest, folder = vectors.manifest, output.quoted(vectors.folder)
     cases = output.counted(manifest.cases, "case")
-    how = f"{manifest.stimulus}, seed {manifest.seed}"
-    if manifest.fill == "noise":
-        how += ", noise in empty slots"
-    click.echo(f"Wrote {vectors.folder}: {cases} ({how})")
+    click.echo(f"Wrote {vectors.folder}: {cases} ({_how(manifest)})")
     rows: list[tuple[object, ...]] = [("file", "type", "shape", "words", "bits", "layout")]
     for name, f in manifest.files.items():
         if isinstance(f, Stored):

@@ -18,7 +18,10 @@ _SHOWN_OF_A_KIND = 3
 @click.option("--all", "everything", is_flag=True, help="List every fault that is not caught.")
 @options.as_json
 def command(vectors: Path, everything: bool, as_json: bool) -> None:
-    """Which hardware faults a set would catch, and which it would miss."""
+    """Which hardware faults a set would catch, and which it would miss.
+
+    SET may be a folder that `gen-vectors --each-layer` wrote.
+    """
     from refmodel.vectorset.qualify import qualify
 
     with output.progress_bar("grading") as progress:
@@ -31,12 +34,23 @@ def command(vectors: Path, everything: bool, as_json: bool) -> None:
 
 
 def _print(result: "Qualification", everything: bool) -> None:
+    from refmodel.faults.grading.qualification import VERDICTS
+    from refmodel.vectorset.qualify import LayerQualifications
+
     output.print_table(result.count_rows)
     click.echo()
-    output.print_table(result.coverage_rows)
-    title = "Equivalent: proved unable to change any output, for any input and any weights"
-    _print_records(title, result.equivalent, everything)
-    _print_records("Dormant: hidden by this set's own weights or fill", result.dormant, everything)
+    is_one_set = not isinstance(result, LayerQualifications)
+    if isinstance(result, LayerQualifications):
+        rows = [(layer, *counts.values()) for layer, counts in result.counts.items()]
+        totals = ("total", *(len(getattr(result, verdict)) for verdict in VERDICTS))
+        output.print_table([("layer", *VERDICTS), *rows, totals])
+    else:
+        output.print_table(result.coverage_rows)
+    if is_one_set or everything:
+        title = "Equivalent: proved unable to change any output, for any input and any weights"
+        _print_records(title, result.equivalent, everything)
+        title = "Dormant: hidden by this set's own weights or fill"
+        _print_records(title, result.dormant, everything)
     _print_records("Missed", result.missed, everything)
     click.echo()
     if result.dormant:
@@ -44,10 +58,8 @@ def _print(result: "Qualification", everything: bool) -> None:
             "If the design loads its weights, generate with --per-case and --fill noise "
             "to show the dormant faults."
         )
-    if result.missed and len({point.layer for point in result.coverage}) > 1:
-        click.echo(
-            "Later layers hide faults. A set for each single layer (--layer) catches the most."
-        )
+    if is_one_set and result.missed and len({point.layer for point in result.coverage}) > 1:
+        click.echo("Later layers hide faults. A set for each (--each-layer) catches the most.")
     click.echo(result.verdict)
 
 

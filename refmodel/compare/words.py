@@ -15,7 +15,7 @@ def verdict(result: Comparison) -> str:
     if result.is_own_file:
         source += ", the golden file itself: no design was checked"
     if result.passes and result.mismatches:
-        return f"{outcome(result)} {result.passes.first_words()} {source}."
+        return f"{outcome(result)} {source}. {result.passes.first_words()}"
     return f"{outcome(result)} {source}."
 
 

@@ -35,6 +35,12 @@ def _blas() -> Any:
     return ThreadpoolController()
 
 
+def work_alone() -> None:
+    """For a process that has siblings on the other cores."""
+    _thread.is_worker = True
+    _blas().limit(limits=1, user_api="blas")
+
+
 def each(work: Callable[[Item], Result], items: Iterable[Item]) -> Generator[Result, None, None]:
     """`map` on threads, in order, with only a few items in hand. Inside a worker it is plain."""
     rest = iter(items)

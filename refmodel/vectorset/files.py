@@ -71,7 +71,7 @@ def partials_layout(partials: Partials, layout: str) -> Order:
 
 def planned(network: Network, packing: Packing, partials: Sequence[Partials] = ()) -> list[File]:
     if packing.format == "npy":
-        packing = Packing.read(network, "npy")
+        packing = Packing.read([network], "npy")
     files = [_map_file(network, name, packing) for name in network.inputs]
     for layer in network.layers:
         for key, tensor in layer.tensors.items():

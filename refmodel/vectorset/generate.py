@@ -1,37 +1,56 @@
 """`gen-vectors`, from Python."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import partial
 from os import PathLike
 from pathlib import Path
+from typing import Any, Literal, Self, overload
 
 from refmodel import limits
 from refmodel.errors import InputError, unknown_name
 from refmodel.layers.loaded import PER_CASE
 from refmodel.memory import Storage
 from refmodel.network import Network
+from refmodel.network.partials import Partials
 from refmodel.network.settings import changed
 from refmodel.stimulus.files import InputOptions, Known, UserInputs
 from refmodel.stimulus.generated import Generated
 from refmodel.stimulus.source import Source
+from refmodel.vectorset.each_layer import (
+    LayerSets,
+    Progress,
+    require_no_layer_sets,
+    write_each_layer,
+)
 from refmodel.vectorset.files import planned
 from refmodel.vectorset.fill import FILLS, Fill
 from refmodel.vectorset.manifest import Manifest, Stored
 from refmodel.vectorset.opened import VectorSet
 from refmodel.vectorset.packing import Given, Packing
 from refmodel.vectorset.partials import Loops, chosen_partials
-from refmodel.vectorset.writing import Job, Progress, Writer
+from refmodel.vectorset.trace import can_trace
+from refmodel.vectorset.writing import Job, Writer
 
 Name = str | PathLike[str]
 
 
+@overload
 def gen_vectors(
+    network: Network, out: Name | None = None, *, each_layer: Literal[False] = False, **options: Any
+) -> VectorSet: ...
+@overload
+def gen_vectors(
+    network: Network, out: Name | None = None, *, each_layer: Literal[True], **options: Any
+) -> LayerSets: ...
+def gen_vectors(  # type: ignore[misc]
     network: Network,
     out: Name | None = None,
     *,
     layer: str | None = None,
+    each_layer: bool = False,
     cases: int | None = None,
     seed: int | None = None,
     first_case: int = 0,
@@ -52,11 +71,12 @@ def gen_vectors(
     check: bool = True,
     force: bool = False,
     progress: Progress | None = None,
-) -> VectorSet:
+) -> VectorSet | LayerSets:
     """Write a checked vector set, and open it. The arguments are the command's options.
 
     `seed` draws the stimulus and any random weights. It defaults to the network's own.
     `layout`, `lanes` and `lane_order` also take values by file: `lanes=[4, "bias=1"]`, or a dict.
+    With `each_layer` there is a set for each layer, and `progress` counts layers.
     """
     if first_case < 0 or (cases is not None and cases < 1):
         raise InputError("--cases must be at least 1, and --first-case at least 0")
@@ -73,52 +93,87 @@ def gen_vectors(
         part = _varying(part, per_case)
     if fill not in FILLS:
         raise unknown_name("fill", fill, FILLS)
-    packing = Packing.read(part, format, layout, weight_layout, lanes, weight_lanes, lane_order)
     sums = chosen_partials(part, partials)
-    files = planned(part, packing, sums)
+    parts = {each.name: part.part(each.name) for each in part.layers} if each_layer else {}
+    packing = Packing.read(
+        [*parts.values()] or [part], format, layout, weight_layout, lanes, weight_lanes, lane_order
+    )
+    if trace and not any(map(can_trace, part.layers)):
+        raise InputError("--trace needs a conv, dense or pool layer; these have no accumulator")
+    inputs = _Inputs.read(network, input, input_options, stimulus, packing)
+    reads = [*inputs.paths, *network.files, *filter(None, [network.origin.file])]
 
-    if not isinstance(input, str | PathLike | list | tuple):
-        raise InputError("input takes paths; save an array with numpy.save, and give that file")
-    paths = [Path(input)] if isinstance(input, str | PathLike) else list(map(Path, input))
-    source: Source
-    generated = None
-    if paths and stimulus:
-        raise InputError("--input and --stimulus exclude each other; keep one")
-    options = input_options or InputOptions()
-    if paths and any(each.per_case for each in network.layers if each.name not in part.specs):
-        raise InputError(
-            "--input cannot go through earlier layers that have per_case; drop that key"
-        )
-    if paths:
-        usual = partial(_as_packed, packing)
-        source = UserInputs(paths, network, layer, options, Known(usual, _as_listed))
-    elif options != InputOptions():
-        raise InputError("there are options for reading --input, but no --input; add it")
-    else:
-        source = generated = Generated(part, stimulus or "mixed", seed)
-    if part.varying:
+    def writer(part: Network, layers: str | None) -> Callable[[Path, Progress | None], None]:
+        """An error in a layout is found here, before any layer's work begins."""
+        own = [Partials(part[s.layer.name], s.loops) for s in sums if s.layer.name in part.specs]
+        files = planned(part, packing, own)
+
+        def write(folder: Path, progress: Progress | None) -> None:
+            source = inputs.source(part, layers)
+            numbers = source.select(int(first_case), cases and int(cases))
+            job = Job(part, files, source, numbers, seed, check, trace, reads, fill, own)
+            Writer(job).write(folder, force, progress)
+
+        return write
+
+    if each_layer:
+        folder = default_folder(network, "each-layer") if out is None else Path(out)
+        if inputs.paths and not inputs.options.enters:
+            inputs = replace(inputs, options=replace(inputs.options, enters="network"))
+        writers = {name: writer(each, name) for name, each in parts.items()}
+        return write_each_layer(folder, network.name, writers, force, reads, progress)
+    folder = default_folder(network, layer) if out is None else Path(out)
+    require_no_layer_sets(folder)
+    writer(part, layer)(folder, progress)
+    return VectorSet(folder)
+
+
+@dataclass(frozen=True)
+class _Inputs:
+    """Where the cases come from: the user's files, or else a kind of stimulus."""
+
+    network: Network
+    paths: list[Path]
+    options: InputOptions
+    stimulus: str
+    packing: Packing
+
+    @classmethod
+    def read(
+        cls,
+        network: Network,
+        input: Name | Sequence[Name],
+        options: InputOptions | None,
+        stimulus: str | None,
+        packing: Packing,
+    ) -> Self:
+        if not isinstance(input, str | PathLike | list | tuple):
+            raise InputError("input takes paths; save an array with numpy.save, and give that file")
+        paths = [Path(input)] if isinstance(input, str | PathLike) else list(map(Path, input))
+        if paths and stimulus:
+            raise InputError("--input and --stimulus exclude each other; keep one")
+        if not paths and options not in (None, InputOptions()):
+            raise InputError("there are options for reading --input, but no --input; add it")
+        return cls(network, paths, options or InputOptions(), stimulus or "mixed", packing)
+
+    def source(self, part: Network, layers: str | None) -> Source:
+        """For the part of the network that has these layers."""
+        network, seed, generated = self.network, self.network.origin.seed, None
+        source: Source
+        if not self.paths:
+            source = generated = Generated(part, self.stimulus, seed)
+        elif any(each.per_case for each in network.layers if each.name not in part.specs):
+            raise InputError(
+                "--input cannot go through earlier layers that have per_case; drop that key"
+            )
+        else:
+            known = Known(partial(_as_packed, self.packing), _as_listed)
+            source = UserInputs(self.paths, network, layers, self.options, known)
+        if not part.varying:
+            return source
         from refmodel.stimulus.per_case import WithParameters  # only it needs the faults
 
-        source = WithParameters(source, part, seed, generated)
-
-    folder = default_folder(network, layer) if out is None else Path(out)
-    reads = [*paths, *network.files]
-    if network.origin.file:
-        reads.append(network.origin.file)
-    job = Job(
-        part,
-        files,
-        source,
-        source.select(int(first_case), cases and int(cases)),
-        seed,
-        check,
-        trace,
-        reads,
-        fill,
-        sums,
-    )
-    Writer(job).write(folder, force, progress)
-    return VectorSet(folder)
+        return WithParameters(source, part, seed, generated)
 
 
 def _varying(network: Network, per_case: str | Sequence[str]) -> Network:

@@ -14,8 +14,19 @@ from refmodel.order import Order
 from refmodel.vectorset.fill import Fill
 
 MODEL_FILE = "model.onnx"
+LAYERS_FILE = "layers.json"  # lists the sets in a folder that has one for each layer
 FORMAT_VERSION = 2
 _READABLE_VERSIONS = (1, 2)  # what 2 adds is optional, so 1 needs no conversion
+
+GIT_ATTRIBUTES = b"""\
+# Keeps git from converting the line ends of this vector set, which would damage binary files.
+/manifest.json -text
+/network.toml -text
+/model.onnx -text
+/settings.* -text
+/input*.* -text
+/*.*.* -text
+"""
 
 FileName = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_.-]*$")]
 Natural = Annotated[StrictInt, Field(ge=0)]
@@ -75,6 +86,20 @@ class Check(Fields):
     values: Natural
     not_expressible: dict[str, str] | None = None
 
+    @classmethod
+    def totals(cls, sets: list[dict[str, Self]]) -> dict[str, Self]:
+        """Of the checks of several sets. One has passed only if it has in all of them."""
+        found = {}
+        for name in sets[0]:
+            checks = [each[name] for each in sets]
+            left_out = {k: v for each in checks for k, v in (each.not_expressible or {}).items()}
+            found[name] = cls(
+                verdict=next((c.verdict for c in checks if c.verdict != "passed"), "passed"),
+                values=sum(check.values for check in checks),
+                not_expressible=left_out or None,
+            )
+        return found
+
 
 class Manifest(Fields):
     format_version: StrictInt
@@ -94,6 +119,8 @@ class Manifest(Fields):
     @classmethod
     def load(cls, folder: Path) -> Self:
         path = folder / MANIFEST
+        if not path.is_file() and (folder / LAYERS_FILE).is_file():
+            raise InputError(f"{folder} has a set for each layer; give one, as {folder / 'LAYER'}")
         if not path.is_file():
             raise InputError(
                 f"{folder} is not a vector set: it has no {MANIFEST}; "

@@ -36,7 +36,7 @@ class Choice:
     by_tensor: Mapping[str, str]
 
     @classmethod
-    def read(cls, option: str, given: Given, default: str, network: Network) -> Self:
+    def read(cls, option: str, given: Given, default: str, networks: Sequence[Network]) -> Self:
         """A file's own name wins over a pattern. Otherwise the last entry does."""
         if isinstance(given, Mapping):
             given = [f"{name}={value}" for name, value in given.items()]
@@ -48,7 +48,7 @@ class Choice:
                 usual = value
                 continue
             with located(f"{option} {entry}"):
-                tensors, is_exact = _tensors_named(name, network)
+                tensors, is_exact = _tensors_named(name, networks)
             (by_name if is_exact else by_pattern).update(dict.fromkeys(tensors, value))
         return cls(usual, by_pattern | by_name)
 
@@ -57,15 +57,16 @@ class Choice:
         return self.by_tensor.get(tensor, usual or self.usual)
 
 
-def _tensors_named(name: str, network: Network) -> tuple[list[str], bool]:
+def _tensors_named(name: str, networks: Sequence[Network]) -> tuple[list[str], bool]:
     """The tensors that a name stands for, and whether it is one tensor's own."""
-    if name in network.specs:
-        return [tensor_name(network, name)], True
-    tensors = [tensor_name(network, each) for each in network.specs]
-    tensors += [f"{layer.name}.{key}" for layer in network.layers for key in layer.tensors]
-    if name in tensors or name in (layer.name + SUFFIX for layer in network.layers):
+    maps = {each: tensor_name(network, each) for network in networks for each in network.specs}
+    if name in maps:
+        return [maps[name]], True
+    layers = [layer for network in networks for layer in network.layers]
+    tensors = [*maps.values(), *(f"{each.name}.{key}" for each in layers for key in each.tensors)]
+    if name in tensors or name in (layer.name + SUFFIX for layer in layers):
         return [name], True
-    possible = [f"{layer.name}.{kind}" for layer in network.layers for kind in _USUAL_KINDS]
+    possible = [f"{layer.name}.{kind}" for layer in layers for kind in _USUAL_KINDS]
     found = [
         tensor
         for tensor in (*tensors, *possible)
@@ -88,7 +89,7 @@ class Packing:
     @classmethod
     def read(
         cls,
-        network: Network,
+        networks: Sequence[Network],
         format: str = "hex",
         layout: Given = (),
         weight_layout: str = "oihw",
@@ -96,23 +97,24 @@ class Packing:
         weight_lanes: int | None = None,
         lane_order: Given = (),
     ) -> Self:
+        """For the sets of these networks. A name must be that of a file in one of them."""
         if format not in memory.WRITABLE:
             raise unknown_name("format", format, memory.WRITABLE)
         if "=" in weight_layout:
             raise InputError(
                 "--weight-layout is for all weights; for some, give --layout LAYER.weights=ORDER"
             )
-        counts = Choice.read("--lanes", lanes, "1", network)
+        counts = Choice.read("--lanes", lanes, "1", networks)
         for count in (counts.usual, *counts.by_tensor.values()):
             if not re.fullmatch(r"0*[1-9][0-9]{0,17}", count):
                 raise InputError(f"--lanes has {count!r}; give a whole number, 1 or more")
         return cls(
             format,
-            Choice.read("--layout", layout, "chw", network),
+            Choice.read("--layout", layout, "chw", networks),
             weight_layout,
             counts,
             weight_lanes,
-            Choice.read("--lane-order", lane_order, "low", network),
+            Choice.read("--lane-order", lane_order, "low", networks),
         )
 
     def words(self, tensor: str, usual_lanes: int | None = None) -> tuple[int, str]:

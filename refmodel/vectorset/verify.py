@@ -1,8 +1,8 @@
 """`verify`: checking a set again, from its files alone."""
 
 from collections import Counter
-from dataclasses import dataclass
-from os import PathLike
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from refmodel.export.onnx import export
 from refmodel.network import Maps
 from refmodel.stimulus.source import runs
 from refmodel.vectorset.checks import Checks
+from refmodel.vectorset.each_layer import LayerSets, Progress, Sets, folder_of
 from refmodel.vectorset.manifest import MODEL_FILE, Check
 from refmodel.vectorset.opened import VectorSet
 from refmodel.vectorset.partials import batch_cases
@@ -22,11 +23,41 @@ class Verified:
     files: int
     cases: int
     checks: dict[str, Check]
+    layers: dict[str, "Verified"] = field(default_factory=dict)
+    """For a folder with a set for each layer. The other fields are then totals."""
+
+    def as_json(self) -> dict[str, Any]:
+        checks = {name: check.written() for name, check in self.checks.items()}
+        found = {"good": True, "files": self.files, "cases": self.cases, "checks": checks}
+        layers = {name: each.as_json() for name, each in self.layers.items()}
+        return found | {"layers": layers} if layers else found
 
 
-def verify(vectors: VectorSet | str | PathLike[str]) -> Verified:
+def verify(vectors: Sets, progress: Progress | None = None) -> Verified:
     """Raises CheckError unless the hashes, onnxruntime, the literal model and the engine agree."""
-    vectors = VectorSet(vectors.folder if isinstance(vectors, VectorSet) else vectors)
+    if sets := LayerSets.of(vectors):
+        return _each_verified(sets, progress)
+    return _verified(VectorSet(folder_of(vectors)))
+
+
+def _each_verified(sets: LayerSets, progress: Progress | None) -> Verified:
+    def attempt(layer: str) -> Verified | str:
+        try:
+            return _verified(sets[layer])
+        except CheckError as error:
+            return f"{layer}: {error}"
+
+    results = sets.results(attempt, progress)
+    layers = {name: each for name, each in results.items() if isinstance(each, Verified)}
+    if failures := [each for each in results.values() if isinstance(each, str)]:
+        count = f"{len(failures):,} of the {len(sets):,} sets in {sets.folder}"
+        raise CheckError("\n  ".join([count, *failures]))
+    good = list(layers.values())
+    checks = Check.totals([each.checks for each in good])
+    return Verified(sum(e.files for e in good), sum(e.cases for e in good), checks, layers)
+
+
+def _verified(vectors: VectorSet) -> Verified:
     manifest = vectors.manifest
     paths = list(each(vectors.path, manifest.files))
     network, partials = vectors.network, list(vectors.partials.values())

@@ -3,7 +3,7 @@
 import hashlib
 import shutil
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -23,11 +23,13 @@ from refmodel.network.partials import Partials
 from refmodel.stimulus.source import Batch, Source
 from refmodel.vectorset import registers, trace
 from refmodel.vectorset.checks import Checks
+from refmodel.vectorset.each_layer import Progress
 from refmodel.vectorset.files import File
 from refmodel.vectorset.fill import Fill, noise
 from refmodel.vectorset.health import Health, Spread
 from refmodel.vectorset.manifest import (
     FORMAT_VERSION,
+    GIT_ATTRIBUTES,
     MODEL_FILE,
     Check,
     Manifest,
@@ -37,20 +39,7 @@ from refmodel.vectorset.manifest import (
 from refmodel.vectorset.opened import VectorSet
 from refmodel.vectorset.partials import batch_cases
 
-Progress = Callable[[int, int], None]
-"""Called with the cases done so far, and all of them."""
-
 _OUR_FAULT = "This is a fault in refmodel; no set was written"
-
-_GIT_ATTRIBUTES = b"""\
-# Keeps git from converting the line ends of this vector set, which would damage binary files.
-/manifest.json -text
-/network.toml -text
-/model.onnx -text
-/settings.* -text
-/input*.* -text
-/*.*.* -text
-"""
 
 Data = bytes | memoryview
 
@@ -99,8 +88,6 @@ class Writer:
             for file in job.files
         }
         traced = [layer for layer in network.layers if job.trace and trace.can_trace(layer)]
-        if job.trace and not traced:
-            raise InputError("--trace needs a conv, dense or pool layer; these have no accumulator")
         self._tracers = {f"{layer.name}.trace.csv": trace.Tracer(layer) for layer in traced}
         self._size = sum(encoder.size_bound() for encoder in self._encoders.values())
         self._size += (
@@ -144,7 +131,7 @@ class Writer:
                 self._read_back(staging, first)
         # The manifest does not list it: copies drop hidden files, and users may have their own.
         with suppress(FileExistsError), (folder / ".gitattributes").open("xb") as stream:
-            stream.write(_GIT_ATTRIBUTES)
+            stream.write(GIT_ATTRIBUTES)
 
     @contextmanager
     def _sinks(self, folder: Path, names: list[str]) -> Iterator[dict[str, _Sink]]:

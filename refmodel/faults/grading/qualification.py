@@ -53,9 +53,13 @@ class Qualification:
         return asdict(self)
 
     @property
+    def _seen_at(self) -> str:
+        return ", ".join(self.observed)
+
+    @property
     def verdict(self) -> str:
         return (
-            f"Seen at {', '.join(self.observed)}: {len(self.caught):,} faults caught, "
+            f"Seen at {self._seen_at}: {len(self.caught):,} faults caught, "
             f"{len(self.missed):,} missed, {len(self.dormant):,} dormant, "
             f"{len(self.equivalent):,} equivalent."
         )
