@@ -18,6 +18,7 @@ from refmodel.layers.requantize import Requantize
 from refmodel.layers.reshape import Reshape
 from refmodel.layers.resize import Resize
 from refmodel.layers.slice import Slice
+from refmodel.layers.softmax import Softmax
 from refmodel.layers.transposed_conv import TransposedConv
 
 OPS: dict[str, type[Layer[Any]]] = {
@@ -38,4 +39,5 @@ OPS: dict[str, type[Layer[Any]]] = {
     "pad": Pad,
     "resize": Resize,
     "transposed_conv": TransposedConv,
+    "softmax": Softmax,
 }

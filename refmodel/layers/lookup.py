@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import Annotated, Literal
 
 import numpy as np
-from pydantic import Field, StrictInt
+from pydantic import AfterValidator, Field, StrictInt
 
 from refmodel import exact, limits
 from refmodel.datapath import (
@@ -26,7 +26,7 @@ from refmodel.datapath import (
     cast_stages,
     centring,
 )
-from refmodel.errors import InputError
+from refmodel.errors import InputError, unknown_name
 from refmodel.exact import Read, Step
 from refmodel.fixed import Array, Cast, MapSpec, Overflow, Range, Rounding
 from refmodel.layers import functions
@@ -46,6 +46,12 @@ from refmodel.layers.tensors import Tensor, TensorFields
 _LIKELY_ROUNDINGS = ("floor", "half_up", "half_even", "half_away", "toward_zero")
 
 
+def _function_name(name: str) -> str:
+    if name.lower() not in functions.NAMES:
+        raise unknown_name("function", name, functions.NAMES)
+    return name.lower()
+
+
 class EntryFields(Fields):
     type: TypeName | None = None
     rounding: RoundingName = Rounding.HALF_UP
@@ -62,7 +68,7 @@ class InterpolationFields(Fields):
 class LookupFields(LayerFields):
     ALTERNATIVES = (("function", "table"), ("address", "interpolate"))
 
-    function: Annotated[Literal["tanh", "sigmoid"], AnyCase] | None = None
+    function: Annotated[str, AfterValidator(_function_name)] | None = None
     table: TensorFields | None = None
     index: CastFields | None = None
     address: Annotated[Literal["twos_complement", "offset_binary"], AnyCase] | None = None
@@ -107,7 +113,7 @@ class Lookup(Layer[LookupFields]):
     def _output(self) -> MapSpec:
         f, entries = self.fields, self.fields.output or EntryFields()
         if f.function is None and f.table is None:
-            raise InputError('it needs function = "tanh" or "sigmoid", or a table')
+            raise InputError('it needs a function, such as "tanh" or "sigmoid", or a table')
         listed = f.table.type if f.table else None
         type = entries.type or listed
         if type is None:
