@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from refmodel import InputError, seeded
 from refmodel.fixed import NumberType, Overflow, Rounding
 from refmodel.layers.coordinates import Arithmetic, Coordinates
+from refmodel.layers.functions import NAMES
 from refmodel.layers.tensors import Origin
 from refmodel.network import Network
 from refmodel.order import LOOP_AXES, MAP_AXES
@@ -235,6 +236,16 @@ def resizes(draw):
     return table
 
 
+@st.composite
+def softmaxes(draw):
+    table = {"beta": draw(st.sampled_from([1, 0.3, 0.004]))}
+    entries = {"type": st.sampled_from(["u8f7", "u6f6", "s12f9"]), "rounding": NAMED_ROUNDINGS}
+    index = casts(6).map(lambda cast: cast | {"type": "u" + cast["type"][1:]})
+    table["exp"] = draw(st.fixed_dictionaries({"index": index}, optional=entries))
+    table["reciprocal"] = draw(st.fixed_dictionaries({"bits": st.integers(1, 6)}, optional=entries))
+    return table
+
+
 _MOVING = {"slice": slices, "reshape": reshapes, "pad": pads}
 _MULTIPLYING = ("conv", "dense", "transposed_conv")
 
@@ -251,6 +262,8 @@ def layers(draw, op, shape, most):
         return table | {"ties": draw(st.sampled_from(["first", "last"]))}
     if op in _MOVING:
         return table | draw(_MOVING[op](shape))
+    if op == "softmax":
+        table |= draw(softmaxes())
     if op == "resize":
         table |= draw(resizes())
         if table["mode"] == "nearest":
@@ -261,7 +274,7 @@ def layers(draw, op, shape, most):
         table |= draw(
             st.sampled_from([{}, {"address": "offset_binary"}, {"interpolate": draw(between)}])
         )
-        source = st.sampled_from([{"function": "tanh"}, {"function": "sigmoid"}, {"table": {}}])
+        source = st.sampled_from([{"function": name} for name in NAMES]) | st.just({"table": {}})
         return table | draw(source)
     if op in ("conv", "transposed_conv"):
         groups = draw(st.sampled_from([n for n in (1, 2, 3) if channels % n == 0]))

@@ -47,6 +47,7 @@ def _sizes(ctx: click.Context, option: click.Parameter, text: str | None) -> lis
 @click.option("--mean", metavar="X", help="Each is a number, a fraction such as 1/255,")
 @click.option("--std", metavar="X", help="or a list with one for each channel: 0.5,0.4,0.3.")
 @click.option("--keep-batchnorm", is_flag=True, help="As a depthwise 1x1 layer, not folded in.")
+@click.option("--keep-softmax", is_flag=True, help="Import a trailing softmax as a layer too.")
 @click.option("--runtime", callback=lower_case, help="For TFLite: litert (default), tflite-micro.")
 @click.option("--fit", callback=lower_case, help="For data of another size: resize or pad.")
 @click.option(

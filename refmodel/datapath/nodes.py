@@ -11,7 +11,7 @@ from refmodel.datapath.gather import Gather
 from refmodel.datapath.parts import Part, Rewriter, parts_of
 from refmodel.datapath.stage import Chain, Parameter, Stages
 from refmodel.datapath.stages import Limit
-from refmodel.fixed import MapSpec, NumberType, Overflow, Range
+from refmodel.fixed import Array, MapSpec, NumberType, Overflow, Range
 from refmodel.order import Order
 
 
@@ -155,6 +155,21 @@ class FloatAdd(Combine):
     @cached_property
     def bounds(self) -> Bounds:
         return _float_bounds(self.operands, self.scales, self.zero_points[2])
+
+
+@dataclass(frozen=True, eq=False)
+class FloatBlend(Combine):
+    """sum(x * down * across) + 0.5 in float32, from left to right, given in QUARTERS."""
+
+    weights: tuple[tuple[Array, Array], ...]
+    """For each operand, as [1, row, 1] and [1, 1, column]. At each place they add up to one."""
+
+    is_float: ClassVar[bool] = True
+
+    @cached_property
+    def bounds(self) -> Bounds:
+        low, high = self.operands[0].type.range  # float32's errors are far below a half
+        return Bounds.between(Range(low << QUARTERS, (high + 1 << QUARTERS) - 1), QUARTERS)
 
 
 def _float_bounds(operands: tuple[Operand, ...], scales: tuple[float, ...], zero: int) -> Bounds:

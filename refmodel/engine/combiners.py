@@ -18,6 +18,7 @@ from refmodel.datapath import (
     Combine,
     Edge,
     FloatAdd,
+    FloatBlend,
     FloatMean,
     Gather,
     Largest,
@@ -71,12 +72,14 @@ def combiner(combine: Combine, spare: int = 0) -> Combiner[Any]:
             return _Map(combine)
         case FloatAdd():
             return _FloatAdd(combine)
+        case FloatBlend():
+            return _FloatBlend(combine)
     raise NotImplementedError(f"the engine has no {type(combine).__name__}")
 
 
 class _Elementwise(Combiner[Kind]):
     @abstractmethod
-    def of(self, operands: list[Array]) -> Array: ...
+    def of(self, operands: list[Array], scope: Scope) -> Array: ...
 
     def whole(self, gathers: Sequence[Gather], arguments: Arguments) -> Array:
         maps = [moved(arguments[each.source], each.moves, each.fill or 0) for each in gathers]
@@ -88,7 +91,7 @@ class _Elementwise(Combiner[Kind]):
 
     def _through_stages(self, maps: list[Array], scope: Scope) -> Array:
         pairs = zip(self.combine.operands, maps, strict=True)
-        return self.of([operand.chain(x, scope) for operand, x in pairs])
+        return self.of([operand.chain(x, scope) for operand, x in pairs], scope)
 
 
 class _Map(_Elementwise[Map]):
@@ -102,7 +105,7 @@ class _Map(_Elementwise[Map]):
         self._dtype = carrier(prod(sizes) if multiplies else sum(sizes))
         self._operation = np.multiply if multiplies else np.add
 
-    def of(self, operands: list[Array]) -> Array:
+    def of(self, operands: list[Array], scope: Scope) -> Array:
         if len(operands) == 1:
             return operands[0]
         aligned = []
@@ -113,8 +116,13 @@ class _Map(_Elementwise[Map]):
 
 
 class _FloatAdd(_Elementwise[FloatAdd]):
-    def of(self, operands: list[Array]) -> Array:
+    def of(self, operands: list[Array], scope: Scope) -> Array:
         return floats.add(self.combine, *operands)
+
+
+class _FloatBlend(_Elementwise[FloatBlend]):
+    def of(self, operands: list[Array], scope: Scope) -> Array:
+        return floats.blend(self.combine, operands, scope.at)
 
 
 class Windowed(Combiner[Reducing]):

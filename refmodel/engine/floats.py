@@ -1,8 +1,8 @@
-"""The two onnxruntime kernels that work in float32 throughout."""
+"""The runtimes' kernels that work in float32 throughout."""
 
 import numpy as np
 
-from refmodel.datapath import FloatAdd, FloatMean
+from refmodel.datapath import FloatAdd, FloatBlend, FloatMean, Positions
 from refmodel.datapath.casts import float_quarters
 from refmodel.fixed import Array
 
@@ -19,6 +19,14 @@ def add(op: FloatAdd, a: Array, b: Array) -> Array:
     zero_a, zero_b, zero = np.array(op.zero_points, np.float32)
     fixed = zero - _fma(zero_a, ratio_a, ratio_b * zero_b)
     return float_quarters(_fma(a, ratio_a, _fma(b, ratio_b, fixed)), _INTEGERS)
+
+
+def blend(op: FloatBlend, operands: list[Array], at: Positions | None) -> Array:
+    total: Array = np.zeros((), np.float32)
+    for x, factors in zip(operands, op.weights, strict=True):
+        down, across = (at.pick(each[None]) if at else each for each in factors)
+        total = total + x.astype(np.float32) * down * across
+    return float_quarters(total + np.float32(0.5), _INTEGERS)
 
 
 def average(op: FloatMean, cells: Array, counts: Array) -> Array:

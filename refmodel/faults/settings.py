@@ -61,7 +61,8 @@ def settings(subject: Subject, faulty: Node, edits: Iterable[Edit]) -> list[str]
     if "address" in values and getattr(layer.fields, "function", None):
         return []  # a function's table would be made anew, to suit the addresses
     output = getattr(layer.fields, "output", None)
-    if _is_key(layer.SCHEMA, "output.shift") and not (output and output.type):
+    has_ending = subject.model.stages and _is_key(layer.SCHEMA, "output.shift")
+    if has_ending and not (output and output.type):
         # Left open, the type would follow the change; the hardware's stays as it is.
         pinned: dict[str, Any] = {"output.type": layer.output.type}
         if layer.output.zero_point:

@@ -1,6 +1,6 @@
 """What all importers share: turning nodes into drafts of layers, or into refusals."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import replace
 from math import prod
 from typing import Any
@@ -11,8 +11,6 @@ from refmodel.errors import InputError
 from refmodel.fixed import Array
 from refmodel.importers.arranging import Lay, best_lay, permutation, usual_lay
 from refmodel.importers.drafts import (
-    CHW,
-    HWC,
     Dims,
     Draft,
     Shape,
@@ -30,7 +28,6 @@ from refmodel.importers.refusal import Refusal
 from refmodel.order import MAP_AXES
 
 NO_LAYER = "it has no layer that computes anything; is it the right file?"
-_WHOLE_MAP = "it must reduce rows and columns, and no more"
 _LENDS_NO_NAME = ("add", "sub", "mul", "div", "sum", "cast")  # a table would pass for another layer
 
 
@@ -227,6 +224,10 @@ class Builder:
         given, dims = self.view(x), self._case(y)
         require(prod(view) == prod(dims) == given.index.size, "it changes the number of elements")
         self._bind(y, replace(given, index=given.index.reshape(view).transpose(axes).reshape(dims)))
+        if len(dims) == 3:  # it is a layer even where it ends the network
+            draft = self._map(y)[0]
+            if draft is not given.draft:
+                self._bind(y, View(draft, draft.index))
 
     def broadcast(
         self, kind: str, table: Table, inputs: Sequence[str], y: str, constant: Array | None = None
@@ -326,8 +327,10 @@ class Builder:
         """An activation, which joins the layer before it where it can."""
         require(low <= high, f"its limits, {low} and {high}, leave no range")
         view = self.view(x)
-        has_no_activation = view.draft.table.get("op") in (None, "lookup") or view.draft.only_moves
-        if view.is_shared or has_no_activation or view.draft.kind == "pad":
+        has_no_activation = (
+            view.draft.table.get("op") in (None, "lookup", "argmax") or view.draft.only_moves
+        )
+        if view.is_shared or has_no_activation or "slope" in view.draft.table:
             draft = self.elementwise(
                 "relu" if low == zero else "clip", {"op": "requantize"}, [x], y
             )
@@ -368,12 +371,11 @@ class Builder:
         table: Table = {"op": "conv", "filters": len(weights), "kernel": weights.shape[2:]} | window
         source, table, layout = self._window_input(x, table)
         table["groups"] = _groups(weights, source.shape[0])
-        if source.kind == "pad":
-            mode = source.table["pad_mode"]
-            if mode == "zero" or not any(table["padding"]):
-                table["padding"] = _total_padding(source, table)
-                table |= {"pad_mode": mode} if mode != "zero" else {}
-                source = source.inputs[0]
+        mode = _border(source)
+        if mode == "zero" or (mode == "edge" and not any(table["padding"])):
+            table["padding"] = _total_padding(source, table)
+            table |= {"pad_mode": mode} if mode != "zero" else {}
+            source = source.inputs[0]
         draft = self._windowed("conv", table, source, y, layout)
         draft.arrays["weights"] = weights if layout == self._layout else weights.swapaxes(2, 3)
         return draft
@@ -391,50 +393,64 @@ class Builder:
     def pool(self, x: str, y: str, table: Table, takes_zeros: bool = False) -> Draft:
         """`takes_zeros`: whether the pool's own padding would act as a border of zeros does."""
         source, table, layout = self._window_input(x, {"op": "pool"} | table)
-        if takes_zeros and source.kind == "pad" and source.table["pad_mode"] == "zero":
+        if takes_zeros and _border(source) == "zero":
             padding = _total_padding(source, table)
             is_narrow = all(np.less(padding, np.tile(table["kernel"], 2)))
             if is_narrow and not table.get("ceil_mode"):
                 source, table["padding"] = source.inputs[0], padding
         return self._windowed("pool", table, source, y, layout)
 
+    def _with_channels(self, x: str, axes: Collection[int]) -> tuple[Draft, Lay]:
+        """The layer that holds `x` with these axes of one case, and no others, as its channels."""
+        view = self.view(x)
+        rest = tuple(n for n in range(view.index.ndim) if n not in axes)
+        splits = [(rest[:n], rest[n:]) for n in (len(rest) - 1, *range(len(rest) + 1))]
+        splits += [(columns, rows) for rows, columns in splits]
+        lays = [Lay(tuple(sorted(axes)), rows, columns) for rows, columns in splits]
+        lay = next((each for each in lays if each.fits(view)), lays[0])
+        return self._laid(x, lay), lay
+
+    def along(self, kind: str, table: Table, x: str, y: str, axes: Sequence[int]) -> Draft:
+        """A layer whose channels are these axes of `x`: a softmax, an argmax or a PReLU."""
+        channels = {self._case_axis(x, axis) for axis in axes}
+        source, lay = self._with_channels(x, channels)
+        dims = self.dims[x][1:]
+        if table["op"] == "argmax":
+            dims = tuple(1 if n in channels else size for n, size in enumerate(dims))
+        require(prod(dims) == prod(self._case(y)), "its output does not follow from it")
+        index = lay.positions(dims).reshape(self._case(y))
+        return self._new(Draft(kind, table, (source,), lay.shape(dims), y, index))
+
     def global_pool(self, x: str, y: str, mode: str, axes: Sequence[int]) -> Draft:
-        view, rank = self.view(x), len(self.dims[x])
-        source, reduced = view.draft, {n + rank if n < 0 else n for n in axes}
-        require(reduced and reduced <= set(range(1, rank)), _WHOLE_MAP)
-        rows = np.moveaxis(view.index, [n - 1 for n in reduced], range(-len(reduced), 0))
-        rows = rows.reshape(-1, prod(self.dims[x][n] for n in reduced))
-        channels = rows // prod(source.shape[1:])
-        require((channels == np.arange(len(rows))[:, None]).all(), _WHOLE_MAP)
-        require(len(rows) == source.shape[0], _WHOLE_MAP)
+        """The axes that are not reduced become the channels."""
+        reduced = {self._case_axis(x, axis) for axis in axes}
+        require(reduced, "it reduces no axis")
+        source, _ = self._with_channels(x, set(range(len(self.dims[x]) - 1)) - reduced)
         shape = (source.shape[0], 1, 1)
-        require(prod(self._case(y)) == shape[0], "its output is not one value for each channel")
+        require(prod(self._case(y)) == shape[0], "its output does not follow from it")
         index = positions(shape).reshape(self._case(y))
         table = {"op": "pool", "mode": mode, "kernel": source.shape[1:]}
         return self._new(Draft("pool", table, (source,), shape, y, index))
 
-    def pad(self, x: str, y: str, sides: Array, mode: str = "zero") -> None:
-        """`sides` is [axis, 2]. Unless what reads it takes over, it is an identity convolution."""
+    def pad(
+        self, x: str, y: str, sides: Array, mode: str = "zero", value: int | None = None
+    ) -> None:
+        """`sides` is [axis, 2], and `value` a stored one. A window that reads it may take over."""
         if not sides.any():
             return self.reshape(x, y)
-        view, source = self.view(x), self.view(x).draft
-        layouts = (self._layout, CHW, HWC, turned(CHW), turned(HWC))
-        layout = next((each for each in layouts if view.lies_as(each)), None)
-        if layout is None:
-            raise Unsupported("its input is not a whole map")
         require(sides.shape == (len(self.dims[x]), 2), "it does not give both sides of each axis")
         require(sides.min() >= 0, "it crops")
-        if len(sides) == 3:
-            sides = np.insert(sides, 1 + layout.index(1), 0, axis=0)
-        channels, rows, columns = (sides[1 + layout.index(axis)].tolist() for axis in range(3))
-        require(not any([*sides[0], *channels]), "it pads the batch or the channels")
-        shape = (source.shape[0], source.shape[1] + sum(rows), source.shape[2] + sum(columns))
-        require(shape == map_shape(self._case(y), layout), "its output does not follow from it")
-        table = depthwise(source.shape[0]) | {"pad_mode": mode, "weights": {"type": "s8"}}
-        table["padding"] = (rows[0], columns[0], rows[1], columns[1])
-        index = positions(shape, layout).reshape(self._case(y))
-        draft = self._new(Draft("pad", table, (source,), shape, y, index))
-        draft.arrays["weights"] = np.ones((source.shape[0], 1, 1, 1), np.int8)
+        require(not sides[0].any(), "it pads the batch")
+        require(
+            np.array_equal(self.dims[x] + sides.sum(axis=1), self.dims[y]),
+            "its output does not follow from it",
+        )
+        lay = self._lay([x], y, [n if each.any() else None for n, each in enumerate(sides[1:])])
+        channels, rows, columns = (sides[1:][list(axes)].sum(axis=0).tolist() for axes in lay)
+        table: Table = {"op": "pad", "padding": (rows[0], columns[0], rows[1], columns[1])}
+        table |= {"pad_mode": mode} if value is None else {"pad_value": value}
+        table |= {"channels": channels} if any(channels) else {}
+        self._in_lay("pad", table, [self._laid(x, lay)], y, lay)
         return None
 
 
@@ -451,6 +467,12 @@ def _groups(weights: Array, channels: int) -> int:
 
 def _is_alike(a: View, b: View) -> bool:
     return a.draft.shape == b.draft.shape and np.array_equal(a.index, b.index)
+
+
+def _border(draft: Draft) -> str | None:
+    """The mode of a pad layer that only adds rows and columns."""
+    is_border = draft.table.get("op") == "pad" and "channels" not in draft.table
+    return draft.table.get("pad_mode") if is_border else None
 
 
 def _total_padding(pad: Draft, table: Table) -> Dims:

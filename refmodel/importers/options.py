@@ -100,6 +100,7 @@ class Options:
     mean: Numbers | None = None
     std: Numbers | None = None
     keep_batchnorm: bool = False
+    keep_softmax: bool = False
     runtime: str | None = None
     cases: int | None = None
     fit: str | None = None

@@ -110,14 +110,14 @@ def is_never_negative(draft: Draft) -> bool:
     """Whether no value of this map is below real zero, so that a border of zeros never wins."""
     stored = stored_as(draft)
     lowest = NumberType.parse(stored["type"]).range.low
-    before = draft.inputs[0] if draft.kind == "pad" else draft
+    before = draft.inputs[0] if "pad_mode" in draft.table and draft.kind == "pad" else draft
     return bool(max(lowest, before.low) >= stored["zero_point"])
 
 
 def write_activations(drafts: Sequence[Draft]) -> None:
     """Completes the output table of each layer."""
     for draft in drafts:
-        if draft.kind == "input" or draft.only_moves:
+        if draft.kind in ("input", "argmax") or draft.only_moves:
             continue
         stored = stored_as(draft)
         if draft.table["op"] != "pool":

@@ -1,6 +1,7 @@
 """Where in its input each row or column of a resized map lies."""
 
 from fractions import Fraction
+from math import ceil, floor
 from typing import Literal, NamedTuple
 
 from refmodel import exact
@@ -42,6 +43,13 @@ class Stretch(NamedTuple):
             )
             steps = exact.round_to_integer(real * 2**self.bits, self.rounding)
         return min(max(steps, 0), self.inputs - 1 << self.bits)
+
+    def float_neighbours(self, output: int) -> list[tuple[int, Fraction]]:
+        """For TFLite's float kernel: two elements and their weights, which may pass 0 and 1."""
+        real, last = self._by_float_steps(output), self.inputs - 1
+        before, after = min(max(floor(real), 0), last), min(max(ceil(real), 0), last)
+        rest = float32(real - before)
+        return [(before, float32(1 - rest)), (after, rest)]
 
     def _real(self, output: int) -> Fraction:
         """ONNX's formulas, exactly or with each operation rounded to float32."""

@@ -93,7 +93,10 @@ def quarters(name: str, points: Array, fraction: int, output_fraction: int) -> A
     if name in _FUNCTIONS:
         floors, is_above = _halves(_FUNCTIONS[name], x, one, places)
     else:
-        top, bottom = _scaled(*((x, one) if name == "sqrt" else (x * 0 + one, x)), 2 * places)
+        ones = np.full(len(x), one, object)
+        top, bottom = (
+            _scaled(x, ones, 2 * places) if name == "sqrt" else _scaled(ones, x, 2 * places)
+        )
         floors = np.array([math.isqrt(square) for square in top // bottom], object)
         is_above = floors * floors * bottom != top
     floors[is_beyond] = -_BEYOND if name == "log" else _BEYOND
@@ -157,5 +160,5 @@ def _precise(function: _Function, x: Fraction, part: Fraction, places: int) -> i
         unit = Fraction(2) ** (places + exponent - bits)
         ends = {math.floor(part + (digits + doubt) * unit) for doubt in (-2, 2)}
         if len(ends) == 1:
-            return ends.pop()
+            return int(ends.pop())
         bits *= 2

@@ -17,10 +17,22 @@ import numpy as np
 from pydantic import Field, StrictInt
 
 from refmodel import exact, limits
-from refmodel.datapath import Datapath, Gather, Map, MovePoint, Operand, Parameter, Scale, centring
+from refmodel.datapath import (
+    QUARTERS,
+    Combine,
+    Datapath,
+    FloatBlend,
+    Gather,
+    Map,
+    MovePoint,
+    Operand,
+    Parameter,
+    Scale,
+    centring,
+)
 from refmodel.datapath.moves import Take
 from refmodel.errors import InputError
-from refmodel.exact import Read, Step
+from refmodel.exact import Read, Step, float32
 from refmodel.fixed import Array, Rounding
 from refmodel.layers import schema
 from refmodel.layers.base import Layer, Variant
@@ -66,8 +78,8 @@ class Resize(Layer[ResizeFields]):
             if f.size:
                 outputs, scale = f.size[axis], Fraction(f.size[axis], inputs)
             elif f.scale and f.arithmetic == "onnxruntime":
-                scale = exact.float32(f.scale[axis])
-                outputs = floor(exact.float32(scale * inputs))
+                scale = float32(f.scale[axis])
+                outputs = floor(float32(scale * inputs))
             elif f.scale:
                 scale = Fraction(str(f.scale[axis]))
                 outputs = floor(scale * inputs)
@@ -91,6 +103,10 @@ class Resize(Layer[ResizeFields]):
     def _sums_stored(self) -> bool:
         return self.fields.sum_of == "stored"
 
+    @property
+    def _is_in_float(self) -> bool:
+        return self.fields.arithmetic == "tflite_float"
+
     def steps(self, inputs: Sequence[Array], depth: int, height: int, width: int) -> exact.Steps:
         source, one = self.source, 1 << self.bits
         top, down = divmod(self.positions[0][height], one)
@@ -99,6 +115,8 @@ class Resize(Layer[ResizeFields]):
             x = Read("input", (depth, top, left), inputs[0].item(depth, top, left))
             yield Step("read", x.value, source.type.fraction, (x,))
             return x.value
+        if self._is_in_float:
+            return (yield from self._float_steps(inputs[0], depth, height, width))
         total, point = 0, source.type.fraction + 2 * self.bits
         for row, row_weight in ((top, one - down), (top + 1, down)):
             for column, column_weight in ((left, one - across), (left + 1, across)):
@@ -109,6 +127,38 @@ class Resize(Layer[ResizeFields]):
                     yield Step(f"add {weight}/2^{2 * self.bits} of it", total, point, (x,))
         return (yield from self.finish.steps(self.tensors, total, depth))
 
+    def _float_steps(self, values: Array, depth: int, height: int, width: int) -> exact.Steps:
+        total, (rows, columns) = Fraction(0), self.stretches
+        for column, across in columns.float_neighbours(width):
+            for row, down in rows.float_neighbours(height):
+                x = Read("input", (depth, row, column), values.item(depth, row, column))
+                total = float32(total + float32(float32(x.value * down) * across))
+                yield Step("float32 multiply and add", total, 0, (x,))
+        total = float32(total + Fraction(1, 2))
+        yield Step("add a half", total, 0)
+        return (yield from self.finish.steps(self.tensors, total * 2**QUARTERS, depth))
+
+    def _float_blend(self) -> tuple[list[Gather], FloatBlend]:
+        type, sides = self.source.type, []
+        if type.bits > 16 or type.fraction or type.is_bipolar:
+            raise InputError(
+                f'arithmetic "tflite_float" is for integers of up to 16 bits, not {type}'
+            )
+        for axis, each in enumerate(self.stretches, 1):
+            found = np.array([each.float_neighbours(n) for n in range(each.outputs)], float)
+            shape = (1, -1, 1) if axis == 1 else (1, 1, -1)
+            sides.append(
+                [
+                    (Take(axis, places.astype(int)), weights.astype(np.float32).reshape(shape))
+                    for places, weights in found.transpose(1, 2, 0)
+                ]
+            )
+        gathers, weights = [], []
+        for (columns, across), (rows, down) in product(sides[1], sides[0]):
+            gathers.append(self.gather(moves=(rows, columns)))
+            weights.append((down, across))
+        return gathers, FloatBlend((Operand(type),) * len(gathers), tuple(weights))
+
     def _neighbours(self, axis: int) -> list[tuple[Take, Array]]:
         """The element before each position and the one after it, with their weights."""
         before, rest = np.divmod(np.array(self.positions[axis]), 1 << self.bits)
@@ -116,7 +166,9 @@ class Resize(Layer[ResizeFields]):
         return [(Take(1 + axis, before), (1 << self.bits) - rest), (Take(1 + axis, after), rest)]
 
     @cached_property
-    def _blend(self) -> tuple[list[Gather], Map]:
+    def _blend(self) -> tuple[list[Gather], Combine]:
+        if self._is_in_float:
+            return self._float_blend()
         source, gathers, operands = self.source, [], []
         centred = centring(source.type, 0 if self._sums_stored else source.zero_point, "")
         for (rows, down), (columns, across) in product(self._neighbours(0), self._neighbours(1)):
@@ -130,6 +182,8 @@ class Resize(Layer[ResizeFields]):
     def finish(self) -> Finish:
         source, sums = self.source, self._blend[1].bounds
         finish = Finish.resolve(self.fields, self.loaded, sums, source.shape[0], keeps=source)
+        if self._is_in_float:
+            return finish.having('arithmetic "tflite_float"', source.zero_point, 0)
         if self._sums_stored:
             return finish.having('sum_of = "stored"', source.zero_point, source.type.fraction)
         return finish

@@ -55,8 +55,12 @@ class Softmax(Layer[SoftmaxFields]):
     def method(self) -> Method:
         f, type = self.fields, self.source.type
         require_not_bipolar(type)
-        limits.require(f"the width of its input, {type},", type.bits, limits.OPERAND_BITS, "narrow that")
-        limits.require("the number of its channels", self.source.shape[0], limits.WINDOW_TAPS, "split it")
+        limits.require(
+            f"the width of its input, {type},", type.bits, limits.OPERAND_BITS, "narrow that"
+        )
+        limits.require(
+            "the number of its channels", self.source.shape[0], limits.WINDOW_TAPS, "split it"
+        )
         if f.method == "table":
             exp, reciprocal = f.exp or ExpFields(), f.reciprocal or ReciprocalFields()
             return Tables(self.loaded, type, f.beta, exp, reciprocal)

@@ -103,7 +103,9 @@ class Tables(Method):
             self._load("exp", exp, functions.quarters("exp", points, point, exp.type.fraction))
         with located("reciprocal"):
             middles = 2 * np.arange(1 << self._bits, 2 << self._bits).astype(object) + 1
-            true = functions.quarters("reciprocal", middles, self._bits + 1, reciprocal.type.fraction)
+            true = functions.quarters(
+                "reciprocal", middles, self._bits + 1, reciprocal.type.fraction
+            )
             self._load("reciprocal", reciprocal, true)
         self.sum_fraction = exp.type.fraction
         self.largest_exp = loaded.tensors["exp"].values.item(0)

@@ -32,11 +32,11 @@ _START, _START_SLOPE = (round(Fraction(n << 29, 17)) for n in (48, -32))  # of t
 _BETWEEN = 7  # bits of a 16-bit index that lie between two entries
 
 
-def _multiplier(factor: float) -> tuple[int, int]:
+def fixed_point(factor: float) -> tuple[int, int]:
     """The factor is about multiplier * 2**(exponent - 31)."""
     mantissa, exponent = frexp(factor)
-    multiplier = floor(ldexp(mantissa, 31) + 0.5)
-    if multiplier >> 31:
+    multiplier = exact.round_to_integer(Fraction(ldexp(mantissa, 31)), Rounding.HALF_AWAY)
+    if multiplier == 1 << 31:
         multiplier, exponent = multiplier >> 1, exponent + 1
     return (0, 0) if exponent < -31 else (multiplier, exponent)
 
@@ -76,7 +76,7 @@ class Gemmlowp(Method):
     def __init__(self, loaded: Loaded, step: float) -> None:
         if step <= 2.0**-26:
             raise InputError(f"beta makes a step of the input {step}; TFLite needs over 2^-26")
-        multiplier, left = _multiplier(min(step * 2**26, _ONE))
+        multiplier, left = fixed_point(min(step * 2**26, _ONE))
         farthest = (31 << 26) >> left
         entries = [
             _exp_of_negative(_high((-distance << left) * multiplier)) if distance <= farthest else 0
@@ -153,7 +153,7 @@ class Interpolated(Method):
 
     def __init__(self, loaded: Loaded, step: float, is_micro: bool) -> None:
         self._loaded, real = loaded, np.float32 if is_micro else np.float64
-        self._multiplier, self._left = _multiplier(step / (10 / 65535))
+        self._multiplier, self._left = fixed_point(step / (10 / 65535))
         if self._left > 15:
             raise InputError(f"beta makes a step of the input {step}; TFLite overflows from 5 on")
         exps = _balanced_table(lambda x: np.exp(x.astype(np.float64)), -10, 10, real)

@@ -8,6 +8,7 @@ import numpy as np
 from refmodel.datapath import (
     Edge,
     FloatAdd,
+    FloatBlend,
     FloatMean,
     Gather,
     Largest,
@@ -64,6 +65,8 @@ def _combined(graph: Graph, node: Node) -> Value:
             return reduce(Value.__add__, aligned)
         case FloatAdd():
             return _in_quarters(operands[0], _float_add(combine, *operands), node)
+        case FloatBlend():
+            return _in_quarters(operands[0], _float_blend(combine, operands), node)
     raise NotExpressibleError(f"the ONNX export has no such {type(combine).__name__}")
 
 
@@ -133,6 +136,15 @@ def _float_add(op: FloatAdd, a: Value, b: Value) -> str:
     zero_a, zero_b, zero = map(single, op.zero_points)
     fixed = graph.node("Sub", zero, fma(ratio_a, zero_a, graph.node("Mul", ratio_b, zero_b)))
     return fma(a.name, ratio_a, fma(b.name, ratio_b, fixed))
+
+
+def _float_blend(op: FloatBlend, operands: list[Value]) -> str:
+    graph, terms = operands[0].graph, []
+    for x, factors in zip(operands, op.weights, strict=True):
+        down, across = (graph.constant(each, np.float32) for each in factors)
+        terms.append(graph.node("Mul", graph.node("Mul", x.to(np.float32), down), across))
+    terms.append(graph.constant(0.5, np.float32))
+    return reduce(lambda so_far, term: graph.node("Add", so_far, term), terms)
 
 
 def _float_mean(op: FloatMean, window: Window, x: Value) -> str:

@@ -11,6 +11,7 @@ from refmodel.datapath import (
     Cells,
     Combine,
     Edge,
+    FloatBlend,
     Gather,
     Largest,
     Limit,
@@ -237,7 +238,7 @@ class Prover:
     @cached_property
     def _every_window(self) -> list[Array] | None:
         model, combine = self._model, self._model.combine
-        if model.varying or _positional(model):
+        if model.varying or _positional(model) or isinstance(combine, FloatBlend):
             return None
         groups = 1  # the arithmetic broadcasts one channel over all
         shape: tuple[int, ...] = (1, 1, 1)
@@ -298,6 +299,8 @@ def _positional(tree: object) -> list[Parameter]:
 
 def _has_zero(combine: Combine) -> bool:
     """Whether some stored value counts as zero."""
+    if not isinstance(combine, OverTaps):
+        return True  # its padding is a stored zero
     (operand,) = combine.operands
     every = np.arange(operand.type.range.low, operand.type.range.high + 1).reshape(1, 1, 1, -1)
     return bool((operand.chain(every) == 0).any())

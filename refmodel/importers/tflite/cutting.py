@@ -11,7 +11,8 @@ _CONVERSIONS = ("QUANTIZE", "DEQUANTIZE")
 def chosen_part(file: TfliteFile, options: Options, notes: list[str]) -> Flow[Operator]:
     """From --from to --to, or else the whole, less the conversions at its ends and a softmax."""
     named = [file.find("--to", name) for name in options.ends]
-    ends = [_before_trailing(file, y, bool(named), notes).key for y in named or file.outputs]
+    trailing = _CONVERSIONS if options.keep_softmax else (*_CONVERSIONS, "SOFTMAX")
+    ends = [_before(file, y, trailing, bool(named), notes).key for y in named or file.outputs]
     starts = [_before_dequantising(file, file.find("--from", name)).key for name in options.starts]
     inputs, ends = [tensor.key for tensor in file.inputs], list(dict.fromkeys(ends))
     operators = leading_to(file.operators, [*ends, *starts])
@@ -37,13 +38,15 @@ def _before_dequantising(file: TfliteFile, tensor: Tensor) -> Tensor:
     return tensor
 
 
-def _before_trailing(file: TfliteFile, tensor: Tensor, is_named: bool, notes: list[str]) -> Tensor:
+def _before(
+    file: TfliteFile, tensor: Tensor, trailing: tuple[str, ...], is_named: bool, notes: list[str]
+) -> Tensor:
     """A conversion to integers that the user has named stays."""
     passed, cut, end = list[Operator](), list[Operator](), tensor
     keeps_conversion = is_named and not _is_float(tensor)
     for op in reversed(file.operators):
         if op.output is tensor:
-            if op.op not in (*_CONVERSIONS, *RESHAPES, "SOFTMAX") or not op.optional(0):
+            if op.op not in (*trailing, *RESHAPES) or not op.optional(0):
                 break
             tensor = op.input(0)
             if op.op in RESHAPES:

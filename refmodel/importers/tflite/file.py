@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import prod
 from pathlib import Path
 from typing import Any
@@ -20,6 +20,7 @@ from refmodel.importers.quantised import Grid
 
 RESHAPES = ("RESHAPE", "SQUEEZE", "EXPAND_DIMS")
 
+_SIZE_INPUTS = {"TRANSPOSE_CONV": 0, "RESIZE_BILINEAR": 1, "RESIZE_NEAREST_NEIGHBOR": 1}
 _DTYPES = ("FLOAT32", "FLOAT16", "INT8", "UINT8", "INT16", "INT32", "INT64")
 _BUFFER_ALIGNMENT = 16  # bytes, as the schema asks
 _LONGEST_NAME = 60  # a converter joins the names of all the nodes that it fuses
@@ -118,11 +119,15 @@ class TfliteFile:
             graph = self._model.Subgraphs(0)
             count = graph.TensorsLength()
             tensors = {n: self._tensor(n, graph.Tensors(n)) for n in range(count)}
+            for n in _array(graph.InputsAsNumpy()).tolist():
+                if len(tensors[n].dims) == 1 and tensors[n].scales.size:
+                    tensors[n] = replace(tensors[n], dims=(1, *tensors[n].dims))  # its batch
             self._parsed = [_unpacked(graph.Operators(n)) for n in range(graph.OperatorsLength())]
             self.operators = [self._operator(n, op, tensors) for n, op in enumerate(self._parsed)]
+            self.tensors = {tensor.key: tensor for tensor in tensors.values()}
+            self.operators = [self._with_known_size(op, graph) for op in self.operators]
             self.inputs = [tensors[n] for n in _array(graph.InputsAsNumpy()).tolist()]
             self.outputs = [tensors[n] for n in _array(graph.OutputsAsNumpy()).tolist()]
-            self.tensors = {tensor.key: tensor for tensor in tensors.values()}
             self._codes = [
                 schema.OperatorCodeT.InitFromObj(self._model.OperatorCodes(n))
                 for n in range(self._model.OperatorCodesLength())
@@ -170,6 +175,22 @@ class TfliteFile:
             tuple(tensors[n] for n in parsed.outputs),
             vars(parsed.builtinOptions) if parsed.builtinOptions else {},
         )
+
+    def _with_known_size(self, op: Operator, graph: Any) -> Operator:
+        """An operator that is told its output's size as it runs gets it as a constant instead."""
+        position = _SIZE_INPUTS.get(op.op)
+        given = None if position is None else op.optional(position)
+        if given is None or given.data is not None:
+            return op
+        signature = _array(graph.Tensors(int(op.output.key)).ShapeSignatureAsNumpy())
+        if (signature[1:] < 0).any():
+            return op  # the file's shape is only a stand-in
+        size = np.array(op.output.dims if op.op == "TRANSPOSE_CONV" else op.output.dims[1:3], "i4")
+        key = f"size {op.number}"
+        self.tensors[key] = replace(
+            given, key=key, name=key, dims=size.shape, dtype=size.dtype, data=size
+        )
+        return replace(op, inputs=tuple(self.tensors[key] if x is given else x for x in op.inputs))
 
     def find(self, option: str, name: str) -> Tensor:
         """By its name or, failing that, its number."""

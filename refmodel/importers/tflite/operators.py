@@ -1,5 +1,7 @@
 """The operators of a quantised TFLite model, as drafts: one handler for each, in `HANDLERS`."""
 
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from math import prod
 
@@ -10,15 +12,14 @@ from refmodel.fixed import Array
 from refmodel.importers import quantised
 from refmodel.importers.builder import Lost
 from refmodel.importers.drafts import Draft, Table, Unsupported, require
-from refmodel.importers.quantised import Grid
-from refmodel.importers.tflite import rules
-from refmodel.importers.tflite.file import RESHAPES, Operator, Tensor, names_of
+from refmodel.importers.tflite import moving, rules
+from refmodel.importers.tflite.checks import activate, grids, integers, require_same_grid
+from refmodel.importers.tflite.file import Operator, Tensor, names_of
 from refmodel.importers.tflite.reader import Handler, Reader
 from refmodel.importers.tflite.rules import Mac, Rule
-from refmodel.shapes import Window
+from refmodel.shapes import Slide, Window
 
-_ACTIVATIONS, _PADDINGS = names_of("ActivationFunctionType"), names_of("Padding")
-_TYPES = names_of("TensorType")
+_PADDINGS, _TYPES = names_of("Padding"), names_of("TensorType")
 _CLIPS = ("RELU", "RELU6", "RELU_N1_TO_1", "RELU_0_TO_1")
 _POINTWISE = (
     *("LOGISTIC", "TANH", "HARD_SWISH", "LEAKY_RELU", "PRELU", "ELU", "GELU", *_CLIPS),
@@ -29,31 +30,21 @@ _POINTWISE = (
 """These work on each element by itself. Any that has no better handler becomes a table."""
 
 
-def _grids(*maps: Tensor) -> list[Grid]:
-    """Of an operator whose kernels take maps of one type."""
-    grids = [tensor.grid for tensor in maps]
-    kinds = " and ".join(sorted({str(tensor.dtype) for tensor in maps}))
-    require(len({grid.type for grid in grids}) == 1, f"it mixes {kinds}")
-    is_centred = grids[0].type.bits == 8 or not any(grid.zero_point for grid in grids)
-    require(is_centred, "its int16 maps have a zero point")
-    return grids
+def _require_sane_window(op: Operator, sizes: Sequence[int]) -> None:
+    is_sane = op.option("padding") in _PADDINGS and all(
+        0 < n < limits.KERNEL_CELLS // 2 for n in sizes
+    )
+    require(is_sane, "its kernel, stride, dilation or padding is out of range")
 
 
 def _window(op: Operator, kernel: tuple[int, int], dilation: tuple[int, int] = (1, 1)) -> Table:
     dims, stride = op.input(0).dims, (op.option("strideH"), op.option("strideW"))
     require(len(dims) == len(op.output.dims) == 4, "only 2-D maps are supported")
-    steps, mode = (*kernel, *stride, *dilation), _PADDINGS.get(op.option("padding"))
-    is_sane = mode and all(0 < n < limits.KERNEL_CELLS // 2 for n in steps)
-    require(is_sane, "its kernel, stride, dilation or padding is out of range")
-    size = (dims[1], dims[2])
+    _require_sane_window(op, (*kernel, *stride, *dilation))
+    size, mode = (dims[1], dims[2]), _PADDINGS[op.option("padding")]
     window = Window.over(size, kernel, stride, dilation, "same" if mode == "SAME" else (0, 0, 0, 0))
     require(window.outputs == op.output.dims[1:3], "its output's shape does not follow from it")
     return {"stride": stride, "padding": window.padding}
-
-
-def _activate(draft: Draft, op: Operator) -> None:
-    name = _ACTIVATIONS.get(op.option("fusedActivationFunction"), "activation")
-    draft.low, draft.high = rules.activation_limits(name, op.output.grid)
 
 
 def _sum_bits(op: Operator) -> int:
@@ -67,7 +58,7 @@ def _sum_bits(op: Operator) -> int:
 
 
 def _complete(draft: Draft, op: Operator, rule: Rule, channel_axis: int = 0) -> None:
-    x, y = _grids(op.input(0), op.output)
+    x, y = grids(op.input(0), op.output)
     weights, bias, filters = op.input(1), op.optional(2), len(draft.arrays["weights"])
     scales = quantised.checked_scales(weights.scales, filters)
     usual = "int8" if x.type.signed else "uint8"
@@ -82,12 +73,12 @@ def _complete(draft: Draft, op: Operator, rule: Rule, channel_axis: int = 0) -> 
     mac = Mac(x, scales, y, _sum_bits(op))
     values = bias.values if bias else None
     quantised.complete_mac(draft, zero_points, values, y.table | rule(mac), mac.sum_bits)
-    _activate(draft, op)
+    activate(draft, op)
 
 
 def _conv(reader: Reader, op: Operator, axes: tuple[int, ...]) -> None:
     """`axes` puts the weights in the order filter, channel, row, column."""
-    _grids(op.input(0), op.output)
+    grids(op.input(0), op.output)
     require(len(op.input(1).dims) == 4, "its weights do not have four axes")
     weights: Array = op.input(1).values.transpose(axes)
     require(op.op == "CONV_2D" or weights.shape[1] == 1, "its weights are not depthwise")
@@ -99,19 +90,35 @@ def _conv(reader: Reader, op: Operator, axes: tuple[int, ...]) -> None:
     _complete(draft, op, rules.in_fixed_point, axes[0])
 
 
+def _transposed_conv(reader: Reader, op: Operator) -> None:
+    """Its padding is that of the convolution which would take its output to its input."""
+    size, weights, x, y = op.input(0), op.input(1), op.input(2), op.output
+    require(len(weights.dims) == len(x.dims) == 4, "only 2-D maps are supported")
+    require(integers(size).tolist() == list(y.dims), "its shape is not its output's")
+    require(weights.dims[3] == x.dims[3], f"its weights do not suit {x.dims[3]} channels")
+    kernel, stride = weights.dims[1:3], (op.option("strideH"), op.option("strideW"))
+    _require_sane_window(op, (*kernel, *stride))
+    before, after = [], []
+    for inputs, outputs, taps, step in zip(x.dims[1:3], y.dims[1:3], kernel, stride, strict=True):
+        is_same = _PADDINGS[op.option("padding")] == "SAME"
+        before.append(Slide(outputs, taps, step).same().before if is_same else 0)
+        after.append((inputs - 1) * step + taps - before[-1] - outputs)
+    window = {"stride": stride, "padding": (*before, *(max(n, 0) for n in after))}
+    window["output_padding"] = tuple(max(-n, 0) for n in after)
+    values = weights.values.transpose(0, 3, 1, 2)
+    draft = reader.builder.transposed_conv(x.key, y.key, values, window)
+    _complete(draft, replace(op, inputs=(x, weights, op.optional(3))), rules.in_fixed_point)
+
+
 def _dense(reader: Reader, op: Operator) -> None:
-    _grids(op.input(0), op.output)
+    grids(op.input(0), op.output)
     weights = op.input(1).values
     require(weights.ndim == 2 and not op.option("weightsFormat"), "its weights are not a matrix")
     _complete(reader.builder.dense(op.input(0).key, op.output.key, weights), op, reader.rules.dense)
 
 
-def _require_same_grid(op: Operator) -> None:
-    require(op.input(0).grid == op.output.grid, "its input and output have different scales")
-
-
 def _pool(reader: Reader, op: Operator, table: Table) -> None:
-    _require_same_grid(op)
+    require_same_grid(op)
     builder, x = reader.builder, op.input(0).key
     kernel = (op.option("filterHeight"), op.option("filterWidth"))
     takes_zeros = table["mode"] == "max" and quantised.is_never_negative(builder.view(x).draft)
@@ -119,68 +126,108 @@ def _pool(reader: Reader, op: Operator, table: Table) -> None:
     draft = builder.pool(x, op.output.key, table, takes_zeros)
     if table["mode"] == "avg":
         draft.table["output"] = op.output.grid.table | {"rounding": "half_away"}
-    _activate(draft, op)
-
-
-def _integers(tensor: Tensor) -> Array:
-    require(tensor.dtype.kind == "i", f"its settings are {tensor.dtype}, not integers")
-    return tensor.values
+    activate(draft, op)
 
 
 def _global_pool(reader: Reader, op: Operator, mode: str) -> Draft:
-    axes = _integers(op.input(1)).ravel().tolist()
+    axes = integers(op.input(1)).ravel().tolist()
     return reader.builder.global_pool(op.input(0).key, op.output.key, mode, axes)
 
 
 def _mean(reader: Reader, op: Operator) -> None:
-    x, y = _grids(op.input(0), op.output)
+    x, y = grids(op.input(0), op.output)
     draft = _global_pool(reader, op, "sum")
-    draft.table["output"] = y.table | rules.mean(x, prod(draft.table["kernel"]), y)
+    count = prod(draft.table["kernel"]) if op.op == "MEAN" else 1
+    draft.table["output"] = y.table | rules.mean(x, count, y)
 
 
 def _reduce_max(reader: Reader, op: Operator) -> None:
-    _require_same_grid(op)
+    require_same_grid(op)
     _global_pool(reader, op, "max")
 
 
 def _add_rule(reader: Reader, op: Operator) -> tuple[list[Table], Table]:
-    grids = _grids(op.input(0), op.input(1), op.output)
+    maps = grids(op.input(0), op.input(1), op.output)
     may_shift = reader.rules.adds_by_shifting and op.options.get("potScaleInt16")
-    return (rules.add_by_shifting(*grids) if may_shift else None) or rules.add(*grids)
+    return (rules.add_by_shifting(*maps) if may_shift else None) or rules.add(*maps)
+
+
+def _operands(reader: Reader, op: Operator, kind: str, table: Table) -> Draft | None:
+    """A layer for two operands that broadcast, unless a table of one value will do."""
+    builder, a, b = reader.builder, op.input(0), op.input(1)
+    is_sum_of_maps = op.op in ("ADD", "SUB") and len(reader.flow.maps_of(op)) == 2
+    is_function = not is_sum_of_maps and reader.flow.root_of(op, _is_pointwise, builder.holds)
+    if op.output.dtype.kind == "f" or is_function:
+        _function(reader, op)
+        return None
+    grids(a, b, op.output)
+    if a.data is not None:
+        a, b = b, a
+        table |= {"terms": table["terms"][::-1]} if "terms" in table else {}
+        table |= {"reverse": True} if op.op == "SUB" else {}
+    if b.data is None:
+        draft = builder.broadcast(kind, table, [a.key, b.key], op.output.key)
+    else:
+        table["constant"] = b.grid.table
+        draft = builder.broadcast(kind, table, [a.key], op.output.key, b.data)
+    activate(draft, op)
+    return draft
 
 
 def _add(reader: Reader, op: Operator) -> None:
-    if op.output.dtype.kind == "f" or len(reader.flow.maps_of(op)) < 2:
+    table: Table = {"op": "add" if op.op == "ADD" else "subtract"}
+    if op.output.dtype.kind != "f":
+        terms, scaling = _add_rule(reader, op)
+        table |= {"terms": terms, "output": op.output.grid.table | scaling}
+    _operands(reader, op, op.op.lower(), table)
+
+
+def _multiply(reader: Reader, op: Operator) -> None:
+    if draft := _operands(reader, op, "mul", {"op": "multiply"}):
+        a, b, y = grids(op.input(0), op.input(1), op.output)
+        draft.table["output"] = y.table | reader.rules.multiply(a, b, y)
+
+
+def _leaky_relu(reader: Reader, op: Operator) -> None:
+    if not _is_rescaling(op):
         _function(reader, op)
         return
-    terms, scaling = _add_rule(reader, op)
-    inputs = [op.input(0).key, op.input(1).key]
-    draft = reader.builder.elementwise("add", {"op": "add"}, inputs, op.output.key)
-    draft.table |= {"terms": terms, "output": op.output.grid.table | scaling}
-    _activate(draft, op)
+    x, y = grids(op.input(0), op.output)
+    table = rules.leaky_relu(x, op.option("alpha"), y)
+    reader.builder.elementwise("leakyrelu", table, [op.input(0).key], op.output.key)
 
 
-def _pad(reader: Reader, op: Operator) -> None:
-    _require_same_grid(op)
-    if value := op.optional(2):
-        is_zero = (value.values == op.output.grid.zero_point).all()
-        require(is_zero, "it pads with a value that does not stand for zero")
-    reader.builder.pad(op.input(0).key, op.output.key, _integers(op.input(1)))
+def _prelu(reader: Reader, op: Operator) -> None:
+    """The axes along which the slope varies become the channels."""
+    if not _is_rescaling(op):
+        _function(reader, op)
+        return
+    x, alpha, y, dims = op.input(0), op.input(1), op.output, op.output.dims
+    slopes = alpha.values.reshape((1,) * (len(dims) - len(alpha.dims)) + alpha.dims)
+    fits = slopes.ndim == len(dims) and all(
+        n in (1, m) for n, m in zip(slopes.shape, dims, strict=True)
+    )
+    require(fits and x.dims == dims and len(slopes) == 1, "its slopes do not suit its input")
+    grid, output_grid = grids(x, y)
+    steps = slopes.ravel().astype(np.int64) - alpha.grid.zero_point
+    table = rules.prelu(grid, alpha.grid.scale, steps.tolist(), output_grid)
+    if varying := [axis for axis, size in enumerate(slopes.shape) if size > 1]:
+        reader.builder.along("prelu", table, x.key, y.key, varying)
+    else:
+        reader.builder.elementwise("prelu", table, [x.key], y.key)
 
 
-def _reshape(reader: Reader, op: Operator) -> None:
-    if not reader.builder.is_refused(op.input(0).key):
-        _require_same_grid(op)
-    reader.builder.reshape(op.input(0).key, op.output.key)
+def _softmax(reader: Reader, op: Operator) -> None:
+    x, y = op.input(0), op.output
+    table = reader.rules.softmax(x.grid, op.option("beta"), y.grid)
+    reader.builder.along("softmax", table, x.key, y.key, [-1])
 
 
-def _transpose(reader: Reader, op: Operator) -> None:
-    _require_same_grid(op)
-    dims, axes = op.input(0).dims, _integers(op.input(1)).ravel().tolist()
-    axes = [n + len(dims) if n < 0 else n for n in axes]
-    is_sane = sorted(axes) == list(range(len(dims)))
-    require(is_sane and op.output.dims == tuple(dims[n] for n in axes), "its axes do not fit")
-    reader.builder.transpose(op.input(0).key, op.output.key, axes)
+def _argmax(reader: Reader, op: Operator) -> None:
+    grids(op.input(0))
+    axes = integers(op.input(1)).ravel().tolist()
+    require(len(axes) == 1 and op.output.dtype.kind == "i", "it does not give one index")
+    reader.builder.along("argmax", {"op": "argmax"}, op.input(0).key, op.output.key, axes)
 
 
 def _is_rescaling(op: Operator) -> bool:
@@ -224,7 +271,9 @@ def _function(reader: Reader, op: Operator) -> None:
     found = reader.flow.root_of(op, _is_pointwise, builder.holds)
     if found is None:
         if len(reader.flow.maps_of(op)) > 1:
-            raise Unsupported("two different feature maps can only be added, as integers")
+            raise Unsupported(
+                "two feature maps can only be added, subtracted or multiplied, as integers"
+            )
         raise Unsupported("its constant is not one value for the whole map")
     if y.dtype.kind == "f":
         require(y.key not in reader.flow.outputs, "it gives floats")
@@ -240,17 +289,22 @@ def _function(reader: Reader, op: Operator) -> None:
 HANDLERS: dict[str, Handler] = {
     **dict.fromkeys(_POINTWISE, _function),
     **dict.fromkeys(_CLIPS, _clip),
-    **dict.fromkeys(RESHAPES, _reshape),
+    **moving.HANDLERS,
     "ADD": _add,
+    "ARG_MAX": _argmax,
     "AVERAGE_POOL_2D": partial(_pool, table={"mode": "avg", "sum_of": "stored"}),
     "CONV_2D": partial(_conv, axes=(0, 3, 1, 2)),
     "DEPTHWISE_CONV_2D": partial(_conv, axes=(3, 0, 1, 2)),
     "FULLY_CONNECTED": _dense,
+    "LEAKY_RELU": _leaky_relu,
     "MAX_POOL_2D": partial(_pool, table={"mode": "max"}),
     "MEAN": _mean,
-    "PAD": _pad,
-    "PADV2": _pad,
+    "MUL": _multiply,
+    "PRELU": _prelu,
     "QUANTIZE": _quantise,
     "REDUCE_MAX": _reduce_max,
-    "TRANSPOSE": _transpose,
+    "SOFTMAX": _softmax,
+    "SUB": _add,
+    "SUM": _mean,
+    "TRANSPOSE_CONV": _transposed_conv,
 }

@@ -9,7 +9,7 @@ from refmodel.errors import InputError
 from refmodel.fixed import Array
 from refmodel.importers import quantised
 from refmodel.importers.builder import Builder
-from refmodel.importers.drafts import HWC, Draft, Shape, Unsupported, map_shape, require
+from refmodel.importers.drafts import HWC, Dims, Draft, Shape, Unsupported, map_shape, require
 from refmodel.importers.options import Options
 from refmodel.importers.quantised import Grid, number_type
 from refmodel.importers.refusal import UNKNOWN_OPERATOR
@@ -18,7 +18,7 @@ from refmodel.importers.tflite.cutting import chosen_part
 from refmodel.importers.tflite.file import RESHAPES, Operator, Tensor, TfliteFile
 from refmodel.importers.tflite.rules import LITERT, MICRO
 from refmodel.importers.tflite.runtimes import Runtime
-from refmodel.importers.translation import Translation, needed
+from refmodel.importers.translation import Runner, Tensors, Translation, needed
 
 Handler = Callable[["Reader", Operator], object]
 
@@ -33,6 +33,7 @@ class Reader:
 
     def __init__(self, file: TfliteFile, options: Options, handlers: Mapping[str, Handler]) -> None:
         self._file, self._handlers, self._notes = file, handlers, list[str]()
+        self._parts: dict[str, tuple[Tensor, Callable[[Array], Array]]] = {}
         self.rules = MICRO if options.runtime == "tflite-micro" else LITERT
         self.flow = chosen_part(file, options, self._notes)
         self.builder = Builder(self.flow, {key: t.dims for key, t in file.tensors.items()}, HWC)
@@ -86,6 +87,28 @@ class Reader:
             require(tensor.data is None and prod(tensor.dims), "it has no feature map")
         self._handlers[op.op](self, op)
 
+    def alias(self, x: Tensor, dims: Dims) -> str:
+        """A key for the same values in another shape, which the model has no tensor for."""
+        return self._made_from(x, dims, lambda values: values.reshape(-1, *dims[1:]))
+
+    def part_of(self, x: Tensor, axis: int, part: range) -> str:
+        """Likewise, for some of them."""
+        dims = (*x.dims[:axis], len(part), *x.dims[axis + 1 :])
+        return self._made_from(x, dims, lambda values: values.take(part, axis))
+
+    def _made_from(self, x: Tensor, dims: Dims, make: Callable[[Array], Array]) -> str:
+        key = f"{x.key}, part {len(self._parts)}"
+        self._parts[key], self.builder.dims[key] = (x, make), dims
+        return key
+
+    def _with_parts(self, run: Runner) -> Runner:
+        def run_all(inputs: Tensors) -> Tensors:
+            found = {**inputs, **run(inputs)}
+            made = {k: make(found[x.key]) for k, (x, make) in self._parts.items() if x.key in found}
+            return found | made
+
+        return run_all
+
     def tabulate(self, root: str, steps: Sequence[Operator]) -> None:
         """Makes one lookup of operators that give a function of `root`, element by element."""
         y = steps[-1].output
@@ -107,7 +130,11 @@ class Reader:
         flow, drafts = self.flow, needed(self.builder.drafts, self._ends)
         quantised.write_activations(drafts)
         layers = [draft for draft in drafts if draft.kind != "input"]
-        excerpt = self._file.excerpt(flow.steps, flow.inputs, [draft.tensor for draft in layers])
+        keys = [
+            self._parts[d.tensor][0].key if d.tensor in self._parts else d.tensor for d in layers
+        ]
+        wanted = [key for key in dict.fromkeys(keys) if key not in flow.inputs]
+        excerpt = self._file.excerpt(flow.steps, flow.inputs, wanted)
         name, runtime, unchecked = "LiteRT's reference kernels", runtimes.litert, []
         if self.rules is MICRO and runtimes.has_micro():
             runtimes.require_micro_runs(excerpt)
@@ -120,12 +147,12 @@ class Reader:
             self._notes.append(_NO_MICRO)
         ports = {flow.shown(draft.tensor): draft for draft in drafts if draft.kind == "input"}
         ports |= dict(zip(map(flow.shown, flow.outputs), self._ends, strict=True))
-        in_float = [d for d in layers if any(op.output.dtype.kind == "f" for op in d.steps)]
+        in_float = [d for d in layers if _is_in_float(d)]
         return Translation(
             drafts,
             ports,
             name,
-            runtime(excerpt),
+            self._with_parts(runtime(excerpt)),
             self._notes,
             unchecked=unchecked,
             in_float=in_float,
@@ -139,6 +166,12 @@ def _index_grid(x: Tensor) -> Grid:
     return x.grid
 
 
+def _is_in_float(draft: Draft) -> bool:
+    is_rescaled = draft.kind == "rescale" and draft.table["op"] == "lookup" and not draft.root
+    has_floats = any(op.output.dtype.kind == "f" for op in draft.steps)
+    return has_floats or is_rescaled or draft.table.get("arithmetic") == "tflite_float"
+
+
 def _may_differ_in_micro(draft: Draft) -> bool:
-    is_wide = draft.steps[-1].output.dtype == np.int16
-    return draft.kind == "fc" or draft.root is not None or is_wide
+    is_wide = any(op.output.dtype == np.int16 for op in draft.steps) and not draft.only_moves
+    return draft.kind in ("fc", "prelu", "mul") or draft.root is not None or is_wide

@@ -1,7 +1,7 @@
 """How each TFLite runtime turns scales into the multipliers and shifts of an output table."""
 
 from collections.abc import Callable, Iterable
-from math import floor, frexp, inf, log2
+from math import inf, log2
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +9,7 @@ import numpy as np
 from refmodel.fixed import Array, Scaling
 from refmodel.importers.drafts import Table, require
 from refmodel.importers.quantised import Grid, float_rule
+from refmodel.layers.softmax_tflite import fixed_point
 
 
 class Mac(NamedTuple):
@@ -29,6 +30,27 @@ class Rules(NamedTuple):
     dense: Rule
     adds_by_shifting: bool
     """Whether int16 maps whose scales are powers of two may be added with no multiplier."""
+    is_micro: bool
+
+    def multiply(self, a: Grid, b: Grid, y: Grid) -> Table:
+        return _twice([_fixed(a.scale * b.scale / y.scale)])
+
+    def softmax(self, x: Grid, beta: float, y: Grid) -> Table:
+        """The kernels take the output's scale and zero point for granted."""
+        require(x.type.signed == y.type.signed and x.type.bits <= y.type.bits, "it changes type")
+        step, is_wide = x.scale * beta, x.type.bits == 16
+        if is_wide and not self.is_micro:
+            step = float(np.float32(step))
+        require(2.0**-26 < step < (5 if is_wide else 2**16), "its scale or beta is out of range")
+        zero_point = 0 if is_wide else y.type.range.low
+        require(y.zero_point == zero_point, f"its output's zero point is not {zero_point}")
+        rounding = "half_up" if is_wide else "half_away"
+        return {
+            "op": "softmax",
+            "method": "tflite-micro" if self.is_micro else "tflite",
+            "beta": step,
+            "output": y.table | {"shift": is_wide - y.type.bits, "rounding": rounding},
+        }
 
 
 _ADD_FRACTIONS = {8: 20, 16: 15}  # by the width of the maps
@@ -44,12 +66,8 @@ ACTIVATIONS = {
 
 def _fixed(factor: float) -> tuple[int, int]:
     """A 31-bit multiplier and an exponent: the factor is multiplier * 2**(exponent - 31)."""
-    require(factor < 2**30, "its scales are too far apart")
-    mantissa, exponent = frexp(factor)
-    multiplier = floor(mantissa * 2**31 + 0.5)
-    if multiplier == 2**31:
-        multiplier, exponent = 2**30, exponent + 1
-    return (0, 0) if exponent < -31 else (multiplier, exponent)
+    require(abs(factor) < 2**30, "its scales are too far apart")
+    return fixed_point(factor)
 
 
 def _twice(pairs: Iterable[tuple[int, int]]) -> Table:
@@ -79,8 +97,8 @@ def _in_float64(mac: Mac) -> Table:
     return float_rule(_factors(mac), Scaling.FLOAT64)
 
 
-LITERT = Rules(_in_float64, adds_by_shifting=True)
-MICRO = Rules(in_fixed_point, adds_by_shifting=False)
+LITERT = Rules(_in_float64, adds_by_shifting=True, is_micro=False)
+MICRO = Rules(in_fixed_point, adds_by_shifting=False, is_micro=True)
 
 
 def add(a: Grid, b: Grid, y: Grid) -> tuple[list[Table], Table]:
@@ -112,6 +130,33 @@ def mean(x: Grid, count: int, y: Grid) -> Table:
 
 def requantise(x: Grid, y: Grid) -> Table:
     return _twice([_fixed(x.scale / y.scale)])
+
+
+def _leaking(y: Grid, positive: float, negative: float, slopes: list[int]) -> Table:
+    """A layer that scales values below zero by `negative` times their channel's slope."""
+    multiplier, exponent = _fixed(negative)
+    slope = {"multiplier": [multiplier * n for n in slopes], "shift": 31 - exponent, "at": "scale"}
+    output = y.table | _twice([_fixed(positive)])
+    return {"op": "requantize", "output": output, "activation": "leaky", "slope": slope}
+
+
+def leaky_relu(x: Grid, alpha: float, y: Grid) -> Table:
+    scale, output_scale = np.float32(x.scale), np.float32(y.scale)
+    with np.errstate(over="ignore"):
+        factors = scale / output_scale, scale * np.float32(alpha) / output_scale
+    return _leaking(y, float(factors[0]), float(factors[1]), [1])
+
+
+def prelu(x: Grid, slope_scale: float, slopes: list[int], y: Grid) -> Table:
+    return _leaking(y, x.scale / y.scale, x.scale * slope_scale / y.scale, slopes)
+
+
+def joining_table(x: Grid, y: Grid) -> Array:
+    """What CONCATENATION makes of each uint8 value, in float32."""
+    factor = np.float32(x.scale) * (np.float32(1) / np.float32(y.scale))
+    reals = x.addresses.astype(np.float32) * factor + np.float32(-x.zero_point) * factor
+    steps = np.trunc(reals.astype(np.float64) + np.copysign(0.5, reals))
+    return np.asarray((steps + y.zero_point).clip(*y.type.range), np.uint8)
 
 
 def activation_limits(name: str, y: Grid) -> tuple[float, float]:
