@@ -35,7 +35,7 @@ class FixedPoint:
 
     def convert(self, draft: Draft) -> None:
         type = self.types[draft] = self._output_type(draft)
-        if not keeps_type(draft) or draft.kind == "pad":
+        if not keeps_type(draft):
             draft.table["output"] = {"type": str(type)}
         draft.write_activation(type, 0, [_stored(end, type) for end in (draft.low, draft.high)])
         if draft.root:

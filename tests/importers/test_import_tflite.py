@@ -250,8 +250,11 @@ def test_keras_conv1d_and_its_pool_lie_along_different_axes(tmp_path):
     np.testing.assert_array_equal(ours["pool2"], theirs[-1][1])
 
 
+SEANET = ["add0", "conv4", "leaky_relu2", "pad2", "strided_slice0", "sub0", "transpose_conv2"]
+
+
 @pytest.mark.parametrize("runtime", ["litert", "tflite-micro"])
-@pytest.mark.parametrize("name", ["add0", "add4", "conv0", "conv4", "leaky_relu2", "pad2"])
+@pytest.mark.parametrize("name", SEANET)
 def test_the_seanet_operators_equal_their_golden_files(data, tmp_path, name, runtime):
     folder = data / "zoo" / "seanet"
 
@@ -261,7 +264,8 @@ def test_the_seanet_operators_equal_their_golden_files(data, tmp_path, name, run
 
     result = import_model(folder / f"{name}.tflite", tmp_path, cases=4, runtime=runtime)
     network = result.network
-    x = {key: read(f"input{n}", network.specs[key].shape) for n, key in enumerate(network.inputs)}
+    inputs = enumerate(network.inputs, name.startswith("transpose_conv"))  # its first is a shape
+    x = {key: read(f"input{n:d}", network.specs[key].shape) for n, key in inputs}
     (y,) = refmodel.run(network, x).values()
     assert result.exact
     np.testing.assert_array_equal(y, read("golden", y.shape[1:]))
@@ -310,15 +314,15 @@ def test_a_stray_axis_on_a_bias(tmp_path):
 def test_all_unsupported_operators_are_named(tmp_path):
     m = Tflite((1, 6, 6, 2))
     y = m.op("L2_NORMALIZATION", [m.conv(0, 2)], m.tensor((1, 6, 6, 2), 0.1))
-    y = m.pad(m.conv(y, 2, activation="TANH"), (0, 0), (0, 0), (1, 1))
-    m.mean(y, (0.1, 0), axes=(3,))
+    y = m.pad(m.conv(y, 2, activation="TANH"), (0, 0), (-1, 0), (1, 1))
+    m.mean(y, (0.1, 0), axes=(0,))
     with pytest.raises(InputError) as error:
         import_model(m.save(tmp_path), tmp_path / "out")
     for part in (
         "4 nodes",
         "1 L2_NORMALIZATION (operator 1)",
         "fused TANH",
-        "the channels",
+        "it crops",
         "MEAN",
     ):
         assert part in str(error.value)
