@@ -343,7 +343,7 @@ def test_all_unsupported_nodes_are_named(tmp_path):
     with pytest.raises(InputError) as error:
         imported(m.save(tmp_path))
     assert [node.name for node in m.nodes if f"'{node.name}'" in str(error.value)] == [
-        *("hardmax_1", "maxpool_2", "mul_4", "softmax_5", "pad_6", "add_7", "conv_10"),
+        *("hardmax_1", "maxpool_2", "mul_4", "softmax_5", "pad_6", "add_7"),
         "hardmax_13",
     ]
 

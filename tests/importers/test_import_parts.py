@@ -144,8 +144,8 @@ def tflite_with_a_tail():
     m = Tflite((1, 6, 6, 2))
     first = m.conv(0, 2)
     branches = m.conv(first, 2), m.conv(m.conv(first, 3), 2, grid=(0.06, 5))
-    y = m.op("CONCATENATION", branches, m.tensor((1, 6, 6, 4), 0.06, 5), "Concatenation", axis=3)
-    m.op("L2_NORMALIZATION", [y], m.tensor((1, 6, 6, 4), 1 / 128, 0), "L2Norm")
+    y = m.op("MAXIMUM", branches, m.tensor((1, 6, 6, 2), 0.06, 5))
+    m.op("L2_NORMALIZATION", [y], m.tensor((1, 6, 6, 2), 1 / 128, 0), "L2Norm")
     m.tensors[first].name, m.tensors[branches[0]].name = "stem", "left;it's"
     return m
 
