@@ -11,6 +11,7 @@ from refmodel.errors import CheckError, InputError, RefmodelError
 
 if TYPE_CHECKING:
     from refmodel.compare import compare_dump as compare_dump
+    from refmodel.compare import write_gtkw as write_gtkw
     from refmodel.evaluation import evaluate as evaluate
     from refmodel.export.c import export_c as export_c
     from refmodel.export.onnx import export_onnx as export_onnx
@@ -51,6 +52,7 @@ _HOMES = {
     "run": "network",
     "show": "network.summary",
     "verify": "vectorset.verify",
+    "write_gtkw": "compare",
     "write_report": "report",
     "write_testbench": "testbench",
 }

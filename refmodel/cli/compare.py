@@ -17,21 +17,32 @@ if TYPE_CHECKING:
 @options.vector_set
 @click.argument("dump", type=options.PATH)
 @options.dump_reading
+@options.waveform_checks
 @click.option("--junit", type=options.PATH, metavar="FILE", help="Also write JUnit XML.")
 @click.option("--diagnose/--no-diagnose", default=True, help="Look for the cause of a mismatch.")
 @options.force
 @options.as_json
 def command(
-    vectors: Path, dump: Path, junit: Path | None, force: bool, as_json: bool, **rest: Any
+    vectors: Path,
+    dump: Path,
+    junit: Path | None,
+    gtkw: Path | None,
+    force: bool,
+    as_json: bool,
+    **rest: Any,
 ) -> None:
     """Compare a simulation dump, or a folder of them, and name the cause of a mismatch."""
-    from refmodel.compare import compare_dump
+    from refmodel.compare import compare_dump, write_gtkw
     from refmodel.compare.junit import write_junit
 
     if junit:
         sealed.JUNIT.require_room(junit, force)
+    if gtkw:
+        sealed.GTKWAVE.require_room(gtkw, force)
     try:
         results = compare_dump(vectors, dump, **rest)
+        if gtkw:
+            write_gtkw(results, gtkw, force)
     except (RefmodelError, OSError) as error:
         if junit:
             write_junit(error, vectors.name, junit, force)
@@ -66,5 +77,7 @@ def _print(results: "Comparisons", vectors: Path) -> None:
         for line in words.diagnosis(wrong):
             click.echo(line)
         at = "{0.case},{0.channel},{0.height},{0.width}".format(wrong.first[0])
-        where = f"{output.quoted(vectors)} --layer {wrong.layer} --at {at}"
+        where = (
+            f"{output.quoted(vectors)} --layer {wrong.layer.removesuffix('.accumulator')} --at {at}"
+        )
         click.echo(f"Step by step: refmodel explain {where}")

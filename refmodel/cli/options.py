@@ -115,7 +115,9 @@ csv_columns = together(
     click.option(
         "--column", help="A CSV column's name, a text column's number, or an array's name."
     ),
-    click.option("--valid", help="CSV: the column that is 1 where the data counts."),
+    click.option(
+        "--valid", help="What is 1 where the data counts: a CSV column, or a waveform's signals."
+    ),
     click.option(
         "--radix", callback=lower_case, help="CSV without a Radix row: hex, bin, dec, real."
     ),
@@ -193,4 +195,16 @@ dump_reading = together(
     click.option("--count", type=NATURAL, help="Words to read, if more follow."),
     click.option("--cases", type=POSITIVE, help="If only the set's first cases were simulated."),
     csv_columns,
+    click.option("--signal", metavar="BUS", help="Of a VCD, FST or GHW file: data or data[15:8]."),
+    click.option("--clock", metavar="SIGNAL", help="The bus is sampled just before its edges."),
+    click.option("--edge", callback=lower_case, help="rising (default) or falling."),
+    click.option("--time", metavar="FROM:TO", help="Only these edges: 5000: or 100ns:2us."),
+)
+
+waveform_checks = together(
+    click.option("--accumulator", metavar="BUS", help="Check this register at each step."),
+    click.option("--enable", metavar="SIGNAL,...", help="What is 1 at the accumulator's steps."),
+    click.option(
+        "--gtkw", type=PATH, metavar="FILE", help="Write a GTKWave save file that marks the errors."
+    ),
 )

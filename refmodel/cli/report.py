@@ -17,18 +17,21 @@ from refmodel.cli import options
 )
 @click.option("--qualify/--no-qualify", "qualification", default=True, help="Grade the vectors.")
 @options.dump_reading
+@options.waveform_checks
 @options.force
-def command(vectors: Path, dump: Path | None, out: Path, **rest: Any) -> None:
+def command(vectors: Path, dump: Path | None, out: Path, gtkw: Path | None, **rest: Any) -> None:
     """Write one HTML page about a set and, with a dump, where that goes wrong.
 
     The exit status is 1 if the dump does not match.
     """
-    from refmodel.compare import words
+    from refmodel.compare import words, write_gtkw
     from refmodel.report import write_report
 
     results = write_report(vectors, out, dump, **rest)
     click.echo(f"Wrote {out}")
     if results is not None:
+        if gtkw:
+            write_gtkw(results, gtkw, rest["force"])
         for line in (words.verdict(results.deciding), *words.summary(results)):
             click.echo(line)
         raise SystemExit(0 if results.match else 1)

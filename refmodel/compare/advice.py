@@ -2,7 +2,7 @@
 
 import shlex
 from collections.abc import Callable
-from dataclasses import asdict, replace
+from dataclasses import replace
 from typing import Any
 
 from refmodel.compare.dumps import Reading
@@ -54,6 +54,6 @@ def _options(reading: Reading, before: Reading) -> str:
     """What to add to the command."""
     return " ".join(
         f"--{name.replace('_', '-')} {shlex.quote(str(value))}"
-        for name, value in asdict(reading).items()
+        for name, value in vars(reading).items()
         if value != getattr(before, name)
     )

@@ -16,6 +16,7 @@ from refmodel.order import Order
 from refmodel.vectorset import VectorSet
 from refmodel.vectorset.files import map_layout, partials_layout
 from refmodel.vectorset.opened import tensor_name
+from refmodel.waveforms.words import BusWords
 
 
 @dataclass(frozen=True)
@@ -31,9 +32,19 @@ class Reading:
     column: str | None = None
     valid: str | None = None
     radix: str | None = None
+    signal: str | None = None
+    clock: str | None = None
+    edge: str | None = None
+    time: str | None = None
+    accumulator: str | None = None
+    enable: str | None = None
+    bus: BusWords | None = None
+    """The words of `signal`, once the waveform has been read."""
 
     @property
     def selection(self) -> Selection:
+        if self.bus:
+            return Selection(self.skip, self.count, reader=self.bus)
         return Selection(self.skip, self.count, self.column, self.valid, self.radix)
 
     def storage(self, vectors: VectorSet, layer: str) -> Storage:

@@ -130,5 +130,6 @@ def _differences(
                 actual=None if is_unknown or is_unfit else run.values.item(place),
                 text=run.text(place),
                 unfit=is_unfit,
+                time=run.place(place).time,
                 pass_number=index[0] if result.passes else None,
             )

@@ -9,6 +9,7 @@ import numpy as np
 from refmodel.compare.passes import Passes
 from refmodel.fixed import Array, MapSpec, Range
 from refmodel.memory import Selection, Storage
+from refmodel.waveforms.request import Sampled
 
 
 @dataclass(frozen=True)
@@ -27,9 +28,13 @@ class Difference:
     unfit: bool
     pass_number: int | None = None
     """Of a partial sum."""
+    time: int | None = None
+    """Of a waveform's clock edge, in the file's units."""
 
     def as_json(self) -> dict[str, Any]:
         found = asdict(self)
+        if self.time is None:
+            del found["time"]
         number = found.pop("pass_number")
         return found if number is None else found | {"pass": number}
 
@@ -73,6 +78,9 @@ class Comparison:
     is_own_file: bool = False
     """Whether the user named the golden file itself as the dump."""
     is_one_of_several: bool = False
+    waveform: Sampled | None = field(default=None, repr=False)
+    remark: str | None = None
+    """A sentence for the verdict."""
     passes: Passes | None = None
     """For a dump of partial sums."""
 
@@ -94,6 +102,9 @@ class Comparison:
         size = f"it has {words:,} words{after}, not {wanted:,}"
         if words == 0:
             remedy = "Lower --skip." if skip else "Did the simulation run, and close the file?"
+            if self.waveform and not len(self.waveform.times):
+                remedy = f"The valids hold at none of {self.waveform.edges:,} clock edges; "
+                remedy += "check --valid (! marks one that is active low) and --time."
             if self.selection.count == 0:
                 remedy = f"Raise --count to {wanted}."
             return f"The dump is empty{after}: {wanted:,} words are missing. {remedy}"
@@ -124,6 +135,8 @@ class Comparison:
         count = self.advised(f"--count {self.expected_words}")
         if self.remedy:
             return f"The extra ones lead the frame; give {self.advised(self.remedy)}."
+        if self.mismatches and self.waveform:
+            return "Does --valid name the ready too? --time, --skip and --count choose a frame."
         if self.mismatches:
             return "If the extra ones are meant, --skip and --count choose the frame's words."
         if self.unknown_surplus == self.words - self.expected_words:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from refmodel import memory
-from refmodel.compare import more_vectors, words
+from refmodel.compare import more_vectors, waveform, words
 from refmodel.compare.advice import advise
 from refmodel.compare.dumps import Reading, spooled
 from refmodel.compare.folders import Folder, identity, own_files
@@ -56,6 +56,9 @@ def compare_dump(
         raise InputError(f"{path} does not exist; did the simulation write its dump there?")
     cases = cases or opened.cases
     required = [last] if layer else network.outputs
+    how, accumulator = waveform.sampled(opened, last, path, how, cases)
+    if accumulator is not None and how.bus is None:
+        return Comparisons([accumulator])
     if path.is_dir():
         result = _compared_folder(opened, path, required, how, cases)
     else:
@@ -67,6 +70,8 @@ def compare_dump(
         result.not_compared += [n for n in heads if n not in {*compared, *result.not_compared}]
 
     wrong = result.first_wrong
+    if accumulator is not None:
+        result.layers.append(accumulator)
     if wrong is None or not wrong.mismatches:
         return result
     how = replace(how, format=wrong.storage.format)
@@ -75,7 +80,7 @@ def compare_dump(
     if diagnose and wrong.passes:
         wrong.hint = wrong.passes.hint()
     elif diagnose:
-        right = [each.layer for each in result.layers if each.match and not each.passes]
+        right = [each.layer for each in result.layers if each.match and each.layer in network.specs]
         cleared = {n for name in right for n in _ancestors(network, name)}
         _diagnose(opened, wrong, _ancestors(network, wrong.layer) - cleared | {wrong.layer})
     advise(wrong, how, partial(_attempt, opened, wrong.layer, wrong.dump, cases=cases))
@@ -160,6 +165,10 @@ def _ancestors(network: Network, name: str) -> set[str]:
 
 
 def _compared(vectors: VectorSet, layer: str, path: Path, how: Reading, cases: int) -> Comparison:
+    if how.bus:
+        found = match(vectors, layer, path, how.storage(vectors, layer), how.selection, cases)
+        found.waveform = how.bus.sampled
+        return found
     ours = vectors.storage(tensor_name(vectors.network, layer)).format
     is_numbered = (how.column or "").removeprefix("-").isdigit() and not (how.radix or how.valid)
     declared = "csv" if how.column and not is_numbered else memory.format_of(path)

@@ -12,6 +12,10 @@ _MOST_RUNS = 8
 
 def verdict(result: Comparison) -> str:
     source = f"Read from {result.dump}"
+    if result.waveform:
+        source = f"Read from {result.waveform.name} in {result.dump}"
+    if result.remark:
+        source = f"{result.remark} {source}"
     if result.is_own_file:
         source += ", the golden file itself: no design was checked"
     if result.passes and result.mismatches:
@@ -44,10 +48,14 @@ def difference_rows(result: Comparison) -> list[tuple[object, ...]]:
         problem = f"does not fit {result.storage.type}" if d.unfit else "unknown"
         return f"{d.text} ({problem})" if d.actual is None else value(d.actual)
 
-    header = ("case", "channel", "row", "column", "line", "word", "lane", "expected", "actual")
-    places = (
-        (d.case, d.channel, d.height, d.width, d.line or "-", d.word, d.lane) for d in result.first
-    )
+    def spot(d: Difference) -> object:
+        if result.waveform and d.time is not None:
+            return result.waveform.timescale.words(d.time)
+        return d.line or "-"
+
+    where = "time" if result.waveform else "line"
+    header = ("case", "channel", "row", "column", where, "word", "lane", "expected", "actual")
+    places = ((d.case, d.channel, d.height, d.width, spot(d), d.word, d.lane) for d in result.first)
     rows = zip(places, result.first, strict=True)
     table = [header, *((*map(str, place), value(d.expected), actual(d)) for place, d in rows)]
     if result.passes is None:
@@ -130,7 +138,11 @@ def summary(results: Comparisons) -> Iterator[str]:
         yield f"Named after no layer: {listed(results.ignored)}."
     if results.golden:
         yield f"Passed over as golden files: {listed(results.golden)}."
-    if (wrong := results.first_wrong) is not None and len(results.layers) > 1:
+    if (
+        (wrong := results.first_wrong) is not None
+        and len(results.layers) > 1
+        and not wrong.waveform
+    ):
         yield f"The first layer that goes wrong is {wrong.layer}."
     elif results.lacks and wrong is None:
         yield (

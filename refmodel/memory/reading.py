@@ -143,6 +143,8 @@ def _one(storage: Storage, skip: int | None, chosen: Selection) -> Selection:
 
 
 def _words(path: Path, storage: Storage, selection: Selection) -> Iterator[Words]:
+    if selection.reader:
+        return selection.reader(storage, selection)
     name = storage.format
     if name not in READABLE and not (selection.as_loaded and name in LANGUAGES):
         raise unknown_name("input format", name, READABLE)

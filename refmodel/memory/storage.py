@@ -1,5 +1,6 @@
 """How a tensor lies in a file, and which words of a file to read. Descriptions only."""
 
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from math import prod
 
@@ -7,11 +8,12 @@ from refmodel import limits
 from refmodel.errors import InputError, unknown_name
 from refmodel.fixed import NumberType
 from refmodel.memory.names import LANGUAGES, READABLE, WRITABLE
+from refmodel.memory.words import Words
 from refmodel.order import Order
 
 LANE_ORDERS = ("low", "high")
 CSV_RADICES = ("hex", "bin", "dec", "real")
-_FORMATS = tuple(dict.fromkeys(WRITABLE + READABLE + LANGUAGES))
+_FORMATS = tuple(dict.fromkeys((*WRITABLE, *READABLE, *LANGUAGES, "waveform")))
 _RECORD_BITS = 255 * 8
 
 
@@ -107,6 +109,8 @@ class Selection:
     label: str | None = None
     as_loaded: bool = False
     """The file is what a memory is loaded from, so a mif's gaps are zeros. A dump's are unknown."""
+    reader: Callable[[Storage, "Selection"], Iterator[Words]] | None = None
+    """Gives words that were taken from the file already, as a waveform's are."""
 
     def __post_init__(self) -> None:
         for name, value in (("skip", self.skip), ("count", self.count)):

@@ -21,6 +21,8 @@ class Place(NamedTuple):
     line: int | None
     text: str
     missing: bool = False
+    time: int | None = None
+    """Of a word from a waveform."""
 
     def error(self, problem: str) -> InputError:
         where = "" if self.line is None else f"line {self.line}: "

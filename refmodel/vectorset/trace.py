@@ -55,6 +55,11 @@ class Tracer:
 
     def rows(self, maps: Maps, at: int, case: int) -> Iterator[bytes]:
         """The rows of the case that is at this place in a batch."""
+        for table in self.tables(maps, at):
+            yield memory.decimal_rows([np.full(len(table[0]), case), *table])
+
+    def tables(self, maps: Maps, at: int) -> Iterator[list[Array]]:
+        """The same rows, some at a time, as the columns that follow `case`."""
         record = self._record({own: maps[name][at] for own, name in self.layer.wiring.items()})
         filters_a_group = len(record.weights) // len(record.inputs)
         for start in range(0, self._nest.slots, _ROWS_A_CHUNK):
@@ -71,7 +76,7 @@ class Tracer:
             ]
             table = self._with_bias(table, tap, window, record)
             if len(tap):
-                yield memory.decimal_rows([np.full(len(table[0]), case), *table])
+                yield table
 
     def _with_bias(
         self, table: list[Array], tap: Array, window: Array, record: _Record

@@ -1,0 +1,1 @@
+"""Buses sampled from VCD, FST and GHW files."""
