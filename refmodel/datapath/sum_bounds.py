@@ -192,10 +192,15 @@ class SumBounds:
     def terms(self) -> Bounds:
         """All the steps together, without the bias."""
         is_exact = not self.casts_products and self.has_exact_levels
-        if not is_exact or self.fraction < self.step_fraction or not self._sum.weights.is_fixed:
+        if not is_exact or self.fraction < self.step_fraction:
             low, high = (_row_sums(end[:, 0]) for end in self.steps[:2])
             return Bounds(low, high, self.fraction)
-        (negative, positive), x = self._weight_sums, self.operands
+        weights, x = self._sum.weights, self.operands
+        if not weights.is_fixed:
+            low, high, _ = Bounds.between(x, 0).times(weights.bounds)
+            taps = prod(self._sum.taps.shape)
+            return Bounds(low * taps, high * taps, self.product_fraction).at(self.fraction)
+        negative, positive = self._weight_sums
         low, high = positive * x.low + negative * x.high, positive * x.high + negative * x.low
         return Bounds(low, high, self.product_fraction).at(self.fraction)
 

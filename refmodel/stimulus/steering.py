@@ -5,6 +5,7 @@ from math import gcd
 
 from refmodel.fixed import Range
 
+_PAIRED = 48  # the values with the least weights, two of which mend the last error
 _PAIRS = 600
 
 
@@ -18,6 +19,7 @@ def steer(weights: list[int], values: list[int], ends: list[Range], change: int)
     rises = change > 0
     rooms = [(ends[n][(weights[n] > 0) == rises] - values[n]) * weights[n] for n in free]
     left = sum(rooms)
+    is_in_reach = abs(change) <= abs(left)
     # Each value takes its share of what remains, so small weights mend the large ones' errors.
     for n, room in zip(free, rooms, strict=True):
         share, left = change * room // left if left else change, left - room
@@ -25,9 +27,12 @@ def steer(weights: list[int], values: list[int], ends: list[Range], change: int)
             max(values[n] + (2 * share + weights[n]) // (2 * weights[n]), ends[n].low), ends[n].high
         )
         change, values[n] = change - (moved - values[n]) * weights[n], moved
-    for a, b in islice(combinations(free[::-1][:48], 2), _PAIRS) if change else ():
-        rooms_ab = ends[a].moved(-values[a]), ends[b].moved(-values[b])
-        if moves := _two_moves(weights[a], weights[b], *rooms_ab, change):
+    lightest = free[::-1][:_PAIRED]
+    if not change or not is_in_reach or change % gcd(*(weights[n] for n in lightest)):
+        return values
+    room_of = {n: ends[n].moved(-values[n]) for n in lightest}
+    for a, b in islice(combinations(lightest, 2), _PAIRS):
+        if moves := _two_moves(weights[a], weights[b], room_of[a], room_of[b], change):
             values[a], values[b] = values[a] + moves[0], values[b] + moves[1]
             break
     return values

@@ -231,7 +231,7 @@ def _wide_product(
     graph, (least, most) = value.graph, span(exponent)
     fraction_digits = max(-(least // wide.DIGIT_BITS), 0)
     doubling = 2 ** (exponent + 1 + fraction_digits * wide.DIGIT_BITS)
-    power = [wide.as_value(graph, pick(digit)) for digit in wide.split(doubling)]
+    power = [wide.as_value(graph, pick(np.asarray(digit))) for digit in wide.split(doubling)]
     factor = wide.times(wide.digits(graph, multiplier), power)
     largest = value.range.magnitude * span(multiplier).magnitude
     size = (largest << max(most, 0) >> max(-most, 0)) + 1

@@ -1,25 +1,21 @@
 """A product that passes int64 on its way to a result that fits, as long multiplication."""
 
 from functools import reduce
-from typing import TypeVar
 
 from refmodel.export.onnx.graph import Graph, Operand, Value, span
-from refmodel.fixed import Array, Range
+from refmodel.fixed import Range
 
 DIGIT_BITS = 28  # int64 holds a column of over 100 products of two digits
 _BASE = 1 << DIGIT_BITS
 
-Number = TypeVar("Number", Value, Array)
 Digits = list[Value]
 """Least significant first. Only the last may be negative."""
 
 
-def split(number: Number) -> list[Number]:
-    found: list[Number] = []
-    while span(number).magnitude >= _BASE:
-        found.append(number % _BASE)
-        number = number // _BASE
-    return [*found, number]
+def split(number: Operand) -> list[Operand]:
+    if span(number).magnitude < _BASE:
+        return [number]
+    return [number % _BASE, *split(number // _BASE)]
 
 
 def as_value(graph: Graph, number: Operand) -> Value:
@@ -27,7 +23,7 @@ def as_value(graph: Graph, number: Operand) -> Value:
 
 
 def digits(graph: Graph, number: Operand) -> Digits:
-    return split(as_value(graph, number))
+    return [as_value(graph, digit) for digit in split(as_value(graph, number))]
 
 
 def times(first: Digits, second: Digits) -> Digits:
@@ -40,7 +36,7 @@ def times(first: Digits, second: Digits) -> Digits:
         total = reduce(Value.__add__, column)
         product.append(total % _BASE)
         columns[place + 1].append(total // _BASE)
-    return product + split(columns[-1][0])
+    return product + digits(first[0].graph, columns[-1][0])
 
 
 def in_quarters(doubled: Digits, fraction_digits: int, size: int) -> Value:
