@@ -12,6 +12,7 @@ from pydantic import Field
 from refmodel.errors import CheckError, InputError, located
 from refmodel.folder import MANIFEST, has_hash, sha256, staged
 from refmodel.layers.schema import Fields
+from refmodel.network import Network
 from refmodel.vectorset.manifest import GIT_ATTRIBUTES, LAYERS_FILE, Manifest, Plain
 from refmodel.vectorset.opened import VectorSet
 
@@ -75,7 +76,9 @@ class LayerSets(Mapping[str, VectorSet]):
         self, work: Callable[[str], Result], progress: Progress | None = None
     ) -> dict[str, Result]:
         """Of the work on each layer's name, which is spread over the cores."""
-        return _spread(work, list(self), progress)
+        files = {layer: (self.folder / layer).glob("*.weights.*") for layer in self}
+        sizes = {layer: sum(path.stat().st_size for path in files[layer]) for layer in self}
+        return _spread(work, sizes, progress)
 
 
 Sets = VectorSet | LayerSets | str | PathLike[str]
@@ -86,17 +89,18 @@ def folder_of(vectors: Sets) -> Path:
 
 
 def _spread(
-    work: Callable[[str], Result], layers: Sequence[str], progress: Progress | None
+    work: Callable[[str], Result], sizes: Mapping[str, int], progress: Progress | None
 ) -> dict[str, Result]:
+    """The layers with the most weights take longest. They go first, so that none is left alone."""
     from refmodel.engine.processes import in_processes  # a single set starts sooner without it
 
-    found = {}
+    found, layers = {}, sorted(sizes, key=sizes.__getitem__, reverse=True)
     with closing(in_processes(work, layers)) as results:
         for layer, result in results:
             found[layer] = result
             if progress:
                 progress(len(found), len(layers))
-    return {layer: found[layer] for layer in layers}
+    return {layer: found[layer] for layer in sizes}
 
 
 def require_no_layer_sets(folder: Path) -> None:
@@ -110,7 +114,7 @@ def require_no_layer_sets(folder: Path) -> None:
 
 def write_each_layer(
     folder: Path,
-    network: str,
+    network: Network,
     writers: Mapping[str, Callable[[Path, None], None]],
     force: bool,
     reads: Sequence[Path],
@@ -130,8 +134,10 @@ def write_each_layer(
         earlier = {}
         with suppress(OSError, InputError):
             earlier = _Record.hashes(folder / LAYERS_FILE)
-        hashes = _spread(write, list(writers), progress)
-        record = _Record(network=network, sets={n: Plain(sha256=h) for n, h in hashes.items()})
+        sums = {layer.name: layer.sum for layer in network.layers}
+        sizes = {name: sum.weights.values.size if sum else 0 for name, sum in sums.items()}
+        hashes = _spread(write, sizes, progress)
+        record = _Record(network=network.name, sets={n: Plain(sha256=h) for n, h in hashes.items()})
         (staging / LAYERS_FILE).write_text(json.dumps(record.written(), indent=2) + "\n")
         in_use = {path.resolve().parent for path in reads}
         for layer in earlier.keys() - hashes.keys():

@@ -121,7 +121,7 @@ def gen_vectors(  # type: ignore[misc]
         if inputs.paths and not inputs.options.enters:
             inputs = replace(inputs, options=replace(inputs.options, enters="network"))
         writers = {name: writer(each, name) for name, each in parts.items()}
-        return write_each_layer(folder, network.name, writers, force, reads, progress)
+        return write_each_layer(folder, part, writers, force, reads, progress)
     folder = default_folder(network, layer) if out is None else Path(out)
     require_no_layer_sets(folder)
     writer(part, layer)(folder, progress)
