@@ -6,6 +6,7 @@ import json
 import shutil
 import subprocess
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -22,6 +23,8 @@ from bench_kit import (
 )
 
 import refmodel
+from refmodel.waveforms.loading import load
+from refmodel.waveforms.request import Probe, Request
 
 
 class Race(NamedTuple):
@@ -184,4 +187,43 @@ def _c_model(network: refmodel.Network, x: np.ndarray, expected: np.ndarray, out
     return seconds
 
 
-RACES = (saturating, exact, cold, digits, litert)
+_VCD_BYTES = 200_000_000
+_LOAD = """import os, sys, pywellen
+waveform = pywellen.Waveform(sys.argv[1])
+signals = [waveform[f"tb.{name}"].signal for name in ("clk", "valid", "data")]
+os._exit(0)"""
+
+
+def waveform(work: Path) -> Iterator[Race]:
+    """Of the two files, the first has the larger share of its changes in the sampled signals."""
+    request = Request((Probe("data", "valid"),), "clk")
+    for others in (3, 30):
+        path = work / "wave.vcd"
+        words = _write_vcd(path, others)
+        require_equal(load(path, request)[0].values.bits[:, 0], words, "the sampled bus")
+        ours = best(partial(load, path, request), 3)
+        theirs = min(process("-c", _LOAD, path).seconds for _ in range(3))
+        job = f"Sampling {len(words):,} words of a 200 MB VCD with {others} other buses"
+        yield Race(job, "pywellen, loading the three signals", ours, theirs, 1 / 1.5)
+
+
+def _write_vcd(path: Path, others: int) -> np.ndarray:
+    """Every bus changes at every clock, and four words in five are valid. Returns those."""
+    rng = np.random.default_rng(0)
+    rows = rng.integers(0, 2**32, (1000, others)).tolist()
+    noise = ["".join(f"b{word:b} o{n}\n" for n, word in enumerate(row)) for row in rows]
+    clocks = _VCD_BYTES // (len(noise[0]) + 38)
+    data, valid = rng.integers(0, 256, clocks), rng.random(clocks) < 0.8
+    variables = ["1 ! clk", "1 v valid", "8 d data", *(f"32 o{n} bus{n}" for n in range(others))]
+    with path.open("w") as file:
+        file.write("$timescale 1ns $end\n$scope module tb $end\n")
+        file.writelines(f"$var wire {variable} $end\n" for variable in variables)
+        file.write("$upscope $end\n$enddefinitions $end\n")
+        for n, (word, counts) in enumerate(zip(data.tolist(), valid.tolist(), strict=True)):
+            file.write(f"#{10 * n}\n1!\n{counts:d}v\nb{word:b} d\n{noise[n % len(noise)]}")
+            file.write(f"#{10 * n + 5}\n0!\n")
+        file.write(f"#{10 * clocks}\n1!\n")
+    return data[valid]
+
+
+RACES = (saturating, exact, cold, digits, litert, waveform)

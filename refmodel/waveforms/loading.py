@@ -92,7 +92,10 @@ def _require_whole_line(file: BinaryIO, size: int) -> None:
     last_line = file.read().rpartition(b"\n")[2].strip()
     if last_line and not last_line.endswith(b"$end"):
         text = last_line[-40:].decode("ascii", "replace")
-        raise InputError(f"it is cut off: its last line, {text!r}, has no end; {_AGAIN}")
+        raise InputError(
+            f"it is cut off: its last line, {text!r}, has no end; {_AGAIN}. "
+            "If the line is whole, add a newline"
+        )
 
 
 def _require_whole_blocks(file: BinaryIO, size: int) -> None:
