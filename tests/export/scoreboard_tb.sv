@@ -34,10 +34,12 @@ module scoreboard_tb;
   end
 
   initial begin
-    longint ones[REFMODEL_SIZE_INPUT], result[REFMODEL_SIZE_FIR];
+    longint level[], result[];
     void'($value$plusargs("bug=%d", bug));
-    foreach (ones[n]) ones[n] = -80;
-    if (refmodel_layer_fir(ones, result) == REFMODEL_OK) $display("layer gives %0d", result[0]);
+    $display("no input gives status %0d", refmodel_run(level, result));
+    level = new[REFMODEL_SIZE_INPUT];
+    foreach (level[n]) level[n] = -80;
+    if (refmodel_layer_fir(level, result) == REFMODEL_OK) $display("layer gives %0d", result[0]);
     #3000 $display("%s %s", scoreboard.passed() ? "PASS" : "FAIL", scoreboard.summary());
     $finish;
   end

@@ -70,7 +70,8 @@ def test_no_name_becomes_code_and_each_function_is_right(tmp_path):
     model = refmodel.export_c(network, tmp_path, prefix="my_net")
     assert len(set(model.functions.values())) == len(network.layers)
     library = tmp_path / "model.so"
-    run("gcc", "-std=c99", *STRICT, "-shared", "-fPIC", tmp_path / "my_net.c", "-o", library)
+    files = [tmp_path / "my_net.c", tmp_path / "my_net_dpi.c"]
+    run("gcc", "-std=c99", *STRICT, "-shared", "-fPIC", *files, "-o", library)
 
     maps = network.forward(lively_inputs(network, 1))
     for layer in network.layers:
@@ -78,6 +79,19 @@ def test_no_name_becomes_code_and_each_function_is_right(tmp_path):
         function = ctypes.CDLL(library)[model.functions[layer.name]]
         assert function(x.ctypes, y.ctypes) == 0
         assert y.tolist() == maps[layer.name].ravel().tolist()
+
+
+def test_a_layer_takes_other_weights_through_the_dpi_functions(tmp_path):
+    refmodel.export_c(build([1, 2, 2], "s8", CONV), tmp_path, weights="run-time")
+    files = [tmp_path / "refmodel.c", tmp_path / "refmodel_dpi.c"]
+    run("gcc", "-shared", "-fPIC", *files, "-o", tmp_path / "model.so")
+    model = ctypes.CDLL(tmp_path / "model.so")
+    model.refmodel_dpi_get.restype = ctypes.c_longlong
+    x, weights, bias = np.array([90, -70, 50, 30]), np.arange(-80, 80, 20).reshape(2, 4), [127, -99]
+    for at, value in enumerate([*x, *weights.flat, *bias]):
+        model.refmodel_dpi_put(at, ctypes.c_longlong(value))
+    assert model.refmodel_dpi_call(1) == 0
+    assert list(map(model.refmodel_dpi_get, (0, 1))) == ((weights @ x + bias + 128) >> 8).tolist()
 
 
 def test_files_are_kept_and_prefixes_checked(cli):
@@ -104,6 +118,7 @@ def test_the_scoreboard_on_verilator(tmp_path, need):
         "refmodel_pkg.sv",
         Path(__file__).with_name("scoreboard_tb.sv"),
         tmp_path / "refmodel.c",
+        tmp_path / "refmodel_dpi.c",
     ]
     unoptimised = ["-MAKEFLAGS", "OPT_FAST=-O0 OPT_GLOBAL=-O0"]
     run(
@@ -112,7 +127,7 @@ def test_the_scoreboard_on_verilator(tmp_path, need):
     good, rounds_down, short, silent = (
         run(tmp_path / "obj_dir/Vscoreboard_tb", f"+bug={bug}").decode() for bug in range(4)
     )
-    assert "layer gives -50" in good
+    assert "no input gives status 1\nlayer gives -50" in good
     assert "PASS 160 compared, 0 errors" in good
     assert "FAIL 160 compared" in rounds_down
     assert "FAIL 159 compared, 0 errors" in short

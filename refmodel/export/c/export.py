@@ -118,11 +118,14 @@ def texts(source: Source, title: str) -> dict[str, str]:
         "members": program.members,
         "limbs": program.limbs,
     }
+    calls = (source.inputs, *(step.inputs for step in source.steps))
+    most_given = max(sum(port.size for port in ports) for ports in calls)
     helpers = _needed(_render("arithmetic.c", roundings=_GOES_UP, **facts), code)
     return {
         f"{prefix}.h": _render("model.h", **facts),
         f"{prefix}.c": _render("model.c", helpers=helpers, roms=program.roms(), code=code, **facts),
         f"{prefix}_pkg.sv": _render("package.sv", **facts),
+        f"{prefix}_dpi.c": _render("dpi.c", most_given=most_given, **facts),
         f"{prefix}_selftest.c": _render("selftest.c", **facts),
     }
 

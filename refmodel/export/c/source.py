@@ -1,6 +1,7 @@
 """A network as C functions: one for each layer, and those that move arrays in and out."""
 
 from collections.abc import Callable
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 from refmodel.datapath import Datapath
@@ -36,6 +37,11 @@ class Step(NamedTuple):
 
     output: Port
     inputs: list[Port]
+
+    @property
+    def starts(self) -> list[int]:
+        """Of its inputs, if they lie one after another."""
+        return list(accumulate((port.size for port in self.inputs[:-1]), initial=0))
 
 
 class Source:
