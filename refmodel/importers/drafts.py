@@ -17,7 +17,8 @@ Table = dict[str, Any]
 CHW, HWC = (0, 1, 2), (1, 2, 0)
 """Layouts: for each axis of a source tensor, the axis of the map that it runs along."""
 
-_NEVER_NEGATIVE = ("sigmoid", "hardsigmoid", "softplus", "abs", "exp", "sqrt")
+_NEVER_NEGATIVE = ("sigmoid", "hardsigmoid", "softplus", "abs", "exp", "sqrt", "softmax")
+_KEEP_SIGN = ("pool", "pad", "add", "mul", "clip", "tanh", "concat", "slice", "reshape", "resize")
 
 
 class Unsupported(InputError):
@@ -79,7 +80,7 @@ class Draft:
 
     @property
     def clips(self) -> bool:
-        return (self.low, self.high) != (-inf, inf)
+        return (self.low, self.high) != (-inf, inf) or "slope" in self.table
 
     @property
     def only_moves(self) -> bool:
@@ -97,7 +98,7 @@ class Draft:
             draft = open_.pop()
             if draft.low >= 0 or draft.kind in _NEVER_NEGATIVE:
                 continue
-            if draft.kind not in ("pool", "pad", "add", "clip", "tanh") or draft.high < 0:
+            if draft.kind not in _KEEP_SIGN or draft.high < 0 or "constant" in draft.table:
                 return False
             open_ += set(draft.inputs) - seen
             seen.update(draft.inputs)
@@ -132,6 +133,10 @@ class View:
     def lies_as(self, layout: Dims) -> bool:
         index = self.index.reshape(with_one_row(self.index.shape, layout))
         return np.array_equal(index, positions(self.draft.shape, layout))
+
+    def spread(self, by_channel: Array) -> Array:
+        """One number for each channel of the layer, as it lies over this tensor."""
+        return np.asarray(by_channel[self.index // (self.index.size // len(by_channel))])
 
     def as_draft_has(self, values: Array) -> Array:
         """A batch of this tensor, laid out as the layer's own tensor is."""

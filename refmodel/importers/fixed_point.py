@@ -2,20 +2,21 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from math import ceil, frexp, log, log2
+from math import ceil, frexp, log, log2, prod
 
 import numpy as np
 
 from refmodel import limits
-from refmodel.fixed import Array, NumberType
+from refmodel.fixed import Array, NumberType, Range
 from refmodel.importers.calibration import Spread, filter_factors, weight_type
-from refmodel.importers.drafts import Draft
+from refmodel.importers.drafts import Draft, Table
 from refmodel.importers.options import Options
 from refmodel.layers.tensors import quantise
 
 _BIAS_WIDTHS = (16, 32, limits.STORED_BITS)
 _WHOLE_INDEX_BITS = 10  # an input up to this wide is its own table index
 _WIDEST_INDEX = 16
+_SLOPE_BITS = 15  # with its sign, the multiplier is a 16-bit word
 _SIGMOID_STRETCH = 1  # sigmoid(x) = (1 + tanh(x / 2)) / 2, so it needs one more integer bit
 
 
@@ -34,20 +35,36 @@ class FixedPoint:
     """The real gain and offset of each per-channel layer."""
 
     def convert(self, draft: Draft) -> None:
-        type = self.types[draft] = self._output_type(draft)
-        if not keeps_type(draft):
-            draft.table["output"] = {"type": str(type)}
+        if draft.kind == "argmax":
+            self.types[draft] = NumberType.holding(Range(0, draft.inputs[0].shape[0] - 1))
+            return
+        sources = {self.types[source] for source in draft.inputs}
+        if keeps_type(draft) and len(sources) == 1:
+            type = self.types[draft] = sources.pop()
+        else:
+            bits = self.options.activation_bits.of(self.names.get(draft, ""))
+            type = self.spreads[draft].best_type(not draft.is_never_negative, bits)
+            self.types[draft], draft.table["output"] = type, {"type": str(type)}
         draft.write_activation(type, 0, [_stored(end, type) for end in (draft.low, draft.high)])
+        if "constant" in draft.arrays:
+            self._constant(draft)
         if draft.root:
             self._table(draft)
         elif step := _STEPS.get(draft.kind):
             step(self, draft)
 
-    def _output_type(self, draft: Draft) -> NumberType:
-        if keeps_type(draft):
-            return self.types[draft.inputs[0]]
-        bits = self.options.activation_bits.of(self.names.get(draft, ""))
-        return self.spreads[draft].best_type(not draft.is_never_negative, bits)
+    def _constant(self, draft: Draft) -> None:
+        """A factor is as wide as weights are. What is added has the finer of the maps' steps."""
+        reals = draft.arrays["constant"]
+        if draft.kind == "mul":
+            type = weight_type(reals, self.options.weight_bits.of(self.names.get(draft, "")))
+        else:
+            fraction = max(self.types[each].fraction for each in (draft, *draft.inputs))
+            type = _bias_type(reals, fraction)
+        draft.arrays["constant"] = (
+            quantise(reals, type.fraction).clip(*type.range).astype(type.dtype)
+        )
+        draft.table["constant"]["type"] = str(type)
 
     def _mac(self, draft: Draft) -> None:
         self._absorb(draft)
@@ -62,6 +79,8 @@ class FixedPoint:
         # Rounded weights shift each output's mean. The bias makes up for that.
         lost = reals - np.ldexp(weights.astype(np.float64), -type.fraction)
         drift = _sums(lost, _spread_over(draft, self.spreads[source].mean))
+        if draft.kind == "tconv":  # an output meets only some of the weights
+            drift /= prod(draft.table["stride"])
         bias = draft.arrays["bias"] / factors + drift
         type = _bias_type(bias, self.types[source].fraction + type.fraction)
         draft.arrays["bias"] = quantise(bias, type.fraction).astype(type.dtype)
@@ -143,6 +162,7 @@ class FixedPoint:
 
 _STEPS: dict[str, Callable[[FixedPoint, Draft], None]] = {
     "conv": FixedPoint._mac,
+    "tconv": FixedPoint._mac,
     "fc": FixedPoint._mac,
     "bn": FixedPoint._affine,
     "norm": FixedPoint._affine,
@@ -153,7 +173,18 @@ _STEPS: dict[str, Callable[[FixedPoint, Draft], None]] = {
 
 def keeps_type(draft: Draft) -> bool:
     """Whether it only moves values."""
-    return not draft.clips and (draft.kind == "pad" or draft.table.get("mode") == "max")
+    return not draft.clips and (draft.only_moves or draft.table.get("mode") == "max")
+
+
+def slope_table(slopes: Array) -> Table:
+    """The `slope` of a leaky ReLU, with no more bits than it needs."""
+    shift = _SLOPE_BITS - frexp(float(abs(slopes).max()))[1]
+    multipliers = quantise(slopes, shift).clip(max=(1 << _SLOPE_BITS) - 1)
+    while shift > 0 and not (multipliers % 2).any():
+        multipliers, shift = multipliers // 2, shift - 1
+    listed = multipliers.tolist()
+    multiplier = listed if len(set(listed)) > 1 else listed[0]
+    return {"multiplier": multiplier, "shift": shift, "rounding": "half_up"}
 
 
 def _stored(real: float, type: NumberType) -> int:

@@ -8,11 +8,11 @@ To add an operator, give it a handler in `float_operators.HANDLERS`, and one in
 from contextlib import suppress
 from pathlib import Path
 
-from onnx import ModelProto
+from onnx import ModelProto, helper
 
 from refmodel.errors import InputError
 from refmodel.importers.builder import NO_LAYER
-from refmodel.importers.onnx import float_operators, qonnx, quantised_operators
+from refmodel.importers.onnx import float_operators, functions, qonnx, quantised_operators
 from refmodel.importers.onnx.cutting import chosen_part
 from refmodel.importers.onnx.dataflow import operators as dataflow_operators
 from refmodel.importers.onnx.dataflow.reader import DataflowReader, first_quantiser
@@ -33,12 +33,14 @@ _KNOWN = {*float_operators.HANDLERS, *quantised_operators.HANDLERS, *dataflow_op
 def read(path: Path, options: Options) -> FloatReader | QuantisedReader | DataflowReader:
     model = chosen_part(read_onnx(path), options.starts, options.ends)
     options.refuse(["runtime"], "an ONNX model follows onnxruntime")
-    graph = Graph(model, _KNOWN, options.input_shape)
+    graph = Graph(model, _KNOWN, options.input_shape, options.keep_softmax)
     if not graph.flow.inputs:
         raise InputError(NO_LAYER)
     if _is_dataflow(graph):
         return _dataflow(model, graph, options)
     if not any(states_grid(node) for node in graph.flow.steps):
+        if _invert_divisors(model, graph):
+            graph = Graph(model, _KNOWN, options.input_shape, options.keep_softmax)
         return FloatReader(graph, options)
     try:
         reader = QuantisedReader(graph, quantised_operators.HANDLERS)
@@ -49,6 +51,31 @@ def read(path: Path, options: Options) -> FloatReader | QuantisedReader | Datafl
                 return _dataflow(model, graph, options)
         raise refusal from None
     return reader
+
+
+def _invert_divisors(model: ModelProto, graph: Graph) -> bool:
+    """Turns each division of one map by another into a product. Says whether there was any."""
+    divisions = {
+        node.output
+        for node in graph.flow.steps
+        if node.op == "Div"
+        and len(graph.flow.maps_of(node)) == 2
+        and not functions.is_function(graph, node, lambda _: True)
+    }
+    protos = []
+    for proto in model.graph.node if divisions else ():
+        if divisions.intersection(proto.output):
+            inverse = f"{proto.output[0]} (reciprocal)"
+            protos.append(helper.make_node("Reciprocal", [proto.input[1]], [inverse]))
+            protos.append(
+                helper.make_node("Mul", [proto.input[0], inverse], proto.output, proto.name)
+            )
+        else:
+            protos.append(proto)
+    if divisions:
+        del model.graph.node[:]
+        model.graph.node.extend(protos)
+    return bool(divisions)
 
 
 def _is_dataflow(graph: Graph) -> bool:

@@ -64,7 +64,7 @@ class FloatReader:
         self._convert({draft: draft for draft in self._drafts}, self._names_to_come())
         drafts = needed(self._drafts, self._ends)
         names = names_of(drafts)
-        weighted = [names[d] for d in drafts if "weights" in d.arrays and d.kind != "pad"]
+        weighted = [names[d] for d in drafts if d.arrays.keys() & {"weights", "constant"}]
         options.weight_bits.require_used("--weight-bits", weighted)
         rounded = [d for d in drafts if d.table.get("overflow") or (d.inputs and not keeps_type(d))]
         options.activation_bits.require_used("--activation-bits", [names[d] for d in rounded])

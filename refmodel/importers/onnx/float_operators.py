@@ -5,12 +5,17 @@ from functools import partial
 
 from refmodel.importers.builder import Builder, depthwise
 from refmodel.importers.drafts import Draft, Unsupported, require
-from refmodel.importers.onnx import affines, functions, settings
+from refmodel.importers.fixed_point import slope_table
+from refmodel.importers.onnx import affines, functions, moves, settings
 from refmodel.importers.onnx.affines import Affine, reals
 from refmodel.importers.onnx.graph import Graph
 from refmodel.importers.onnx.node import RESHAPES, Node
 
 Handler = Callable[[Builder, Graph, Node], object]
+
+
+_WITH_WEIGHTS = ("conv", "tconv", "fc", "bn", "norm")
+_WITH_ACTIVATION = (*_WITH_WEIGHTS, "add", "sub", "mul")
 
 
 def affine_layer(builder: Builder, kind: str, x: str, y: str, affine: Affine) -> Draft:
@@ -23,7 +28,7 @@ def _affine(builder: Builder, kind: str, x: str, y: str, affine: Affine) -> None
     """Folded into the weights before it, where there are some that nothing else needs."""
     view, (gain, offset) = builder.view(x), affine
     before = view.draft
-    is_linear = before.kind in ("conv", "fc", "bn", "norm") and not before.clips
+    is_linear = before.kind in _WITH_WEIGHTS and not before.clips
     if view.is_shared or not is_linear:
         affine_layer(builder, kind, x, y, affine)
         return
@@ -53,23 +58,83 @@ def _batch_norm(builder: Builder, graph: Graph, node: Node, keep: bool = False) 
     (affine_layer if keep else _affine)(builder, "bn", x, node.output, affine)
 
 
+def _transposed_conv(builder: Builder, graph: Graph, node: Node) -> None:
+    weights = reals(graph.constant(node, 1))
+    by_filter = settings.by_filter(node, weights)
+    window = settings.transposed_window(graph, node, weights.shape[2:])
+    draft = builder.transposed_conv(node.inputs[0], node.output, by_filter, window)
+    if node.input(2):
+        draft.arrays["bias"] = reals(graph.constant(node, 2))
+
+
+_LAYERS = {"Add": ("add", "add"), "Sub": ("sub", "subtract"), "Mul": ("mul", "multiply")}
+
+
 def _arithmetic(builder: Builder, graph: Graph, node: Node) -> None:
     x, *others = graph.flow.maps_of(node)
-    if others:
-        (_sum if node.op == "Add" else _function)(builder, graph, node)
-    elif not affines.is_affine(graph, node) or _extends_table(builder, graph, node):
+    is_function = functions.is_function(graph, node, builder.holds)
+    if others and node.op in _LAYERS and (node.op == "Add" or not is_function):
+        kind, op = _LAYERS[node.op]
+        builder.broadcast(kind, {"op": op}, node.inputs, node.output)
+    elif others or not affines.is_affine(graph, node) or _extends_table(builder, graph, node):
         _function(builder, graph, node)
     else:
-        _affine(
-            builder, "norm", x, node.output, affines.of_arithmetic(graph, node, builder.view(x))
-        )
+        _with_constant(builder, graph, node, x)
+
+
+def _with_constant(builder: Builder, graph: Graph, node: Node, x: str) -> None:
+    """One that differs within a channel, such as a detector's grid, is an operand of a layer."""
+    gain, offset = affines.of_elements(graph, node)
+    try:
+        affine = affines.of_arithmetic(graph, node, builder.view(x))
+    except Unsupported:
+        if node.op in ("Mul", "Div"):
+            builder.broadcast("mul", {"op": "multiply"}, [x], node.output, gain)
+        elif (gain == 1).all():
+            builder.broadcast("add", {"op": "add"}, [x], node.output, offset)
+        else:
+            builder.broadcast("sub", {"op": "subtract", "reverse": True}, [x], node.output, offset)
+    else:
+        _affine(builder, "norm", x, node.output, affine)
 
 
 def _sum(builder: Builder, graph: Graph, node: Node) -> None:
     if len(node.inputs) == 1:
         builder.reshape(node.inputs[0], node.output)
     else:
-        builder.elementwise("add", {"op": "add"}, node.inputs, node.output)
+        builder.broadcast("add", {"op": "add"}, node.inputs, node.output)
+
+
+def _leaky_relu(builder: Builder, graph: Graph, node: Node) -> None:
+    """It joins the layer before it where it can."""
+    x, view = node.inputs[0], builder.view(node.inputs[0])
+    slopes = graph.constant(node, 1) if node.op == "PRelu" else np.array(node.get("alpha", 0.01))
+    slopes = view.per_channel(reals(slopes))
+    if view.draft.kind in _WITH_ACTIVATION and not (view.is_shared or view.draft.clips):
+        draft = builder.fold(x, node.output)
+    elif _extends_table(builder, graph, node):
+        _function(builder, graph, node)
+        return
+    else:
+        draft = builder.elementwise(node.op.lower(), {"op": "requantize"}, [x], node.output)
+    draft.table |= {"activation": "leaky", "slope": slope_table(slopes)}
+
+
+def _concat(builder: Builder, graph: Graph, node: Node) -> None:
+    if len(node.inputs) == 1:
+        builder.reshape(node.inputs[0], node.output)
+    else:
+        builder.concat(node.inputs, node.output, node.get("axis"))
+
+
+def _softmax(builder: Builder, graph: Graph, node: Node) -> None:
+    axes = settings.softmax_axes(graph, node)
+    builder.along("softmax", {"op": "softmax"}, node.inputs[0], node.output, axes)
+
+
+def _argmax(builder: Builder, graph: Graph, node: Node) -> None:
+    table, axes = settings.argmax(node)
+    builder.along("argmax", table, node.inputs[0], node.output, axes)
 
 
 def _lookup(builder: Builder, graph: Graph, node: Node) -> None:
@@ -138,7 +203,11 @@ def _dropout(builder: Builder, graph: Graph, node: Node) -> None:
 
 def _cast(builder: Builder, graph: Graph, node: Node) -> None:
     before, after = graph.dtypes[node.inputs[0]], graph.dtypes[node.output]
-    if before != after and after.kind != "f":
+    if (
+        before != after
+        and after.kind != "f"
+        and builder.view(node.inputs[0]).draft.kind != "argmax"
+    ):
         raise Unsupported(f"it turns {before} into {after}")
     _reshape(builder, graph, node)
 
@@ -150,7 +219,13 @@ HANDLERS: dict[str, Handler] = {
     **dict.fromkeys(("Add", "Sub", "Mul", "Div"), _arithmetic),
     **dict.fromkeys(("GlobalAveragePool", "ReduceMean"), partial(_global_pool, mode="avg")),
     **dict.fromkeys(("GlobalMaxPool", "ReduceMax"), partial(_global_pool, mode="max")),
+    **dict.fromkeys(("LeakyRelu", "PRelu"), _leaky_relu),
+    **moves.HANDLERS,
+    "ArgMax": _argmax,
+    "Concat": _concat,
+    "Softmax": _softmax,
     "Conv": _conv,
+    "ConvTranspose": _transposed_conv,
     "Gemm": _dense,
     "MatMul": _dense,
     "BatchNormalization": _batch_norm,

@@ -31,11 +31,15 @@ def is_pointwise(graph: Graph, node: Node) -> bool:
     return node.op in _POINTWISE and all(map(suits, node.reads))
 
 
+def is_function(graph: Graph, node: Node, is_held: Callable[[str], bool]) -> bool:
+    return graph.flow.root_of(node, partial(is_pointwise, graph), is_held) is not None
+
+
 def root_of(graph: Graph, node: Node, is_held: Callable[[str], bool]) -> tuple[str, list[Node]]:
     """The map of which a node is a function, and the nodes from there."""
     found = graph.flow.root_of(node, partial(is_pointwise, graph), is_held)
     if found:
         return found
     if len(graph.flow.maps_of(node)) > 1:
-        raise Unsupported("two different feature maps can only be added")
+        raise Unsupported("it takes two different feature maps")
     raise Unsupported("its constant is not one value for the whole map")

@@ -123,7 +123,9 @@ class Graph:
 
     def handler(self, handlers: Mapping[str, H], node: Node) -> H:
         require(node.op in handlers, UNKNOWN_OPERATOR)
-        require(node.output in self.dims, "only its first output is supported")
+        require(
+            node.output in self.dims or node.op == "Split", "only its first output is supported"
+        )
         return handlers[node.op]
 
     def constant(self, node: Node, position: int, default: Any = None) -> Array:
@@ -163,17 +165,21 @@ class Graph:
         return in_batches_of(self.dims[self.flow.inputs[0]][0], run)
 
     def alone(
-        self, node: Node, fed: Sequence[int], dropped: Collection[str] = ()
+        self, node: Node, fed: Sequence[int], dropped: Collection[str] = (), output: str = ""
     ) -> Callable[..., Array]:
         """One node, which takes the inputs at the positions `fed` as float32 arrays.
 
         With more than its first input fed, any others are left out. So are `dropped` attributes.
+        `output` chooses one of several.
         """
         names = [f"x{n}" for n in fed]
         rest = {f"c{n}": x for n, x in enumerate(node.inputs[1:]) if len(fed) == 1}
         constants = [numpy_helper.from_array(self.constants[x], c) for c, x in rest.items() if x]
         inputs = [*names, *(x and c for c, x in rest.items())]
-        proto = helper.make_node(node.op, inputs, ["y"])
+        outputs = ["y"]
+        if output:
+            outputs = ["y" if y == output else f"y{n}" for n, y in enumerate(node.proto.output)]
+        proto = helper.make_node(node.op, inputs, outputs)
         proto.attribute.extend(a for a in node.proto.attribute if a.name not in dropped)
         dtypes = dict.fromkeys(names, np.dtype(np.float32))
         run = runtime.runner(

@@ -3,15 +3,16 @@
 import numpy as np
 
 from refmodel.importers.drafts import Unsupported, require
+from refmodel.importers.onnx import moves
 from refmodel.importers.onnx.graph import Graph
 from refmodel.importers.onnx.node import CONVERSIONS, RESHAPES, Node
 from refmodel.importers.quantised import Grid
 
 NO_GRID = "its values are used as floats, or on several scales; quantise them on one"
 
-KEEPS_GRID = (
+_KEEPS_GRID = (
     *(*RESHAPES, "Cast", "Dropout", "Transpose", "Pad", "Relu", "Clip"),
-    *("MaxPool", "GlobalMaxPool", "ReduceMax"),
+    *("MaxPool", "GlobalMaxPool", "ReduceMax", "Concat"),
 )
 """These commute with rounding, so a QuantizeLinear after them can move in front of them."""
 
@@ -23,6 +24,18 @@ def is_integer_operator(node: Node) -> bool:
 
 def states_grid(node: Node) -> bool:
     return node.op in CONVERSIONS or is_integer_operator(node)
+
+
+def keeps_grid(node: Node) -> bool:
+    return node.op in _KEEPS_GRID or moves.is_move(node)
+
+
+def dequantiser(graph: Graph, tensor: str) -> Node | None:
+    """The DequantizeLinear behind a constant."""
+    node = graph.producers.get(tensor)
+    while node and node.op == "Identity":
+        node = graph.producers.get(node.input(0))
+    return node if node and node.op == "DequantizeLinear" else None
 
 
 def grid_at(graph: Graph, node: Node, position: int, tensor: str) -> Grid:
@@ -43,8 +56,8 @@ def only_grid(graph: Graph, tensor: str) -> Grid | None:
         if name in graph.flow.outputs:
             return None
         for node in graph.flow.readers[name]:
-            if node.op in KEEPS_GRID:
-                open_.append(node.output)
+            if keeps_grid(node) or (node.op in moves.RESIZES and graph.dtypes[name].kind != "f"):
+                open_ += node.writes
             elif states_grid(node):
                 integers = node.output if node.op == "QuantizeLinear" else name
                 grids.add(grid_at(graph, node, node.inputs.index(name) + 1, integers))

@@ -7,13 +7,17 @@ import numpy as np
 
 from refmodel.fixed import Array, NumberType, Scaling
 from refmodel.importers import quantised
-from refmodel.importers.drafts import Draft, Table, Unsupported, require
-from refmodel.importers.onnx import settings
-from refmodel.importers.onnx.functions import FUNCTIONS
+from refmodel.importers.drafts import Draft, Unsupported, require
+from refmodel.importers.onnx import (
+    quantised_arithmetic,
+    quantised_in_float,
+    quantised_maps,
+    settings,
+)
 from refmodel.importers.onnx.graph import Graph
-from refmodel.importers.onnx.grids import NO_GRID, grid_at, is_integer_operator, only_grid
+from refmodel.importers.onnx.grids import dequantiser, is_integer_operator, only_grid
 from refmodel.importers.onnx.node import RESHAPES, Node
-from refmodel.importers.onnx.quantised_reader import CONSTANT_OPERAND, Handler, QuantisedReader
+from refmodel.importers.onnx.quantised_reader import Handler, QuantisedReader
 from refmodel.importers.onnx.reference import Operand, Stored, as_type, scale_and_zero
 from refmodel.importers.quantised import Grid
 from refmodel.shapes import Window
@@ -34,14 +38,6 @@ class _Mac(NamedTuple):
     y: Grid
 
 
-def _dequantised(graph: Graph, tensor: str) -> Node | None:
-    """The DequantizeLinear behind a constant."""
-    node = graph.producers.get(tensor)
-    while node and node.op == "Identity":
-        node = graph.producers.get(node.input(0))
-    return node if node and node.op == "DequantizeLinear" else None
-
-
 def _mac(reader: QuantisedReader, node: Node) -> _Mac:
     graph = reader.graph
     require(node.get("alpha", 1) == node.get("beta", 1) == 1, "alpha and beta must be 1")
@@ -49,7 +45,7 @@ def _mac(reader: QuantisedReader, node: Node) -> _Mac:
     y = reader.output_grid(node, y_at)
     source, at = node, 3
     if not is_integer_operator(node):
-        found = _dequantised(graph, node.input(1))
+        found = dequantiser(graph, node.input(1))
         if found is None:
             raise Unsupported("its weights do not come straight from a DequantizeLinear")
         source, at = found, 0
@@ -75,7 +71,7 @@ def _bias(reader: QuantisedReader, node: Node, steps: Array) -> Array:
     """In steps of the products. An int32 bias is in those already, unless it says otherwise."""
     graph, reals = reader.graph, reader.graph.constant(node, 2).ravel()
     require(steps.size in (1, reals.size), "its bias is not one value for each filter")
-    if source := _dequantised(graph, node.input(2)):
+    if source := dequantiser(graph, node.input(2)):
         values, scales = graph.constant(source, 0), graph.constant(source, 1).ravel()
         is_plain = values.dtype == np.int32 and not graph.constant(source, 2, 0).any()
         if is_plain and scales.size in (1, reals.size) and np.allclose(scales, steps, 1e-6, 0):
@@ -127,36 +123,6 @@ def _dense(reader: QuantisedReader, node: Node) -> None:
     _complete(reader, node, draft, mac, "QGemm" if node.op.endswith("Gemm") else "QLinearMatMul")
 
 
-def _with_float_scales(*grids: Grid) -> Table:
-    output = grids[-1].table | {"rounding": "half_even"}
-    return {"float_scales": [grid.scale for grid in grids], "output": output}
-
-
-def _kernel(
-    reader: QuantisedReader, node: Node, op: str, xs: list[Stored], y: Grid, *kept: str
-) -> Stored:
-    """An integer operator of the reference, with those of the node's attributes that it keeps."""
-    operands = [operand for x in xs for operand in x.operands]
-    attributes = node.attributes(*kept) if kept else {}
-    return Stored(reader.reference.node(op, *operands, *scale_and_zero(y), **attributes), y)
-
-
-def _add(reader: QuantisedReader, node: Node) -> None:
-    graph, second = reader.graph, 3 if is_integer_operator(node) else 1
-    maps = graph.flow.maps_of(node)
-    if len(maps) < 2:
-        is_number = all(graph.constants[x].size == 1 for x in node.reads if x not in maps)
-        require(is_number, CONSTANT_OPERAND)
-    if len(maps) < 2 or any(x in reader.floats for x in maps):
-        _arithmetic(reader, node)
-        return
-    y = reader.output_grid(node, 6)
-    (first, a), (other, b) = (reader.layer_input(node, n, y.type) for n in (0, second))
-    table = {"op": "add"} | _with_float_scales(a.grid, b.grid, y)
-    reader.builder.elementwise("add", table, [first, other], node.output)
-    reader.stored[node.output] = _kernel(reader, node, "QLinearAdd", [a, b], y)
-
-
 def _sum_of_map(reader: QuantisedReader, node: Node, axes: list[int]) -> tuple[Stored, Grid]:
     y = reader.output_grid(node, 3)
     tensor, x = reader.layer_input(node, 0, y.type)
@@ -170,10 +136,12 @@ def _sum_of_map(reader: QuantisedReader, node: Node, axes: list[int]) -> tuple[S
 
 def _global_average(reader: QuantisedReader, node: Node) -> None:
     axes = settings.reduced_axes(reader.graph, node)
+    if reader.operand(node).grid.type.bits > 8:
+        quantised_in_float.fine_average(reader, node, axes)
+        return
     x, y = _sum_of_map(reader, node, axes)
-    pooled = _kernel(
-        reader, node, "QLinearGlobalAveragePool", [_by_channel(reader, node, x, axes)], y
-    )
+    rows = _by_channel(reader, node, x, axes)
+    pooled = reader.reference.kernel("QLinearGlobalAveragePool", [rows], y)
     reader.stored[node.output] = _reshaped(reader, pooled, reader.graph.dims[node.output])
 
 
@@ -207,9 +175,13 @@ def _average(reader: QuantisedReader, node: Node) -> None:
             }
         y = reader.output_grid(node, 3)
         tensor, x = reader.layer_input(node, 0, y.type)
-        reader.builder.pool(tensor, node.output, table | _with_float_scales(x.grid, y))
+        reader.builder.pool(
+            tensor, node.output, table | quantised_arithmetic.with_float_scales(x.grid, y)
+        )
     kept = ("auto_pad", "kernel_shape", "pads", "strides", "ceil_mode", "count_include_pad")
-    reader.stored[node.output] = _kernel(reader, node, "QLinearAveragePool", [x], y, *kept)
+    reader.stored[node.output] = reader.reference.kernel(
+        "QLinearAveragePool", [x], y, **node.attributes(*kept)
+    )
 
 
 def _moved(
@@ -238,7 +210,10 @@ def _global_max(reader: QuantisedReader, node: Node) -> None:
 def _reshape(reader: QuantisedReader, node: Node) -> None:
     graph, x = reader.graph, reader.operand(node)
     is_same = graph.dtypes[node.inputs[0]] == graph.dtypes[node.output]
-    require(is_same, "it changes the number type")
+    require(
+        is_same or reader.builder.view(node.inputs[0]).draft.kind == "argmax",
+        "it changes the number type",
+    )
     require(node.op != "Dropout" or not graph.constant(node, 2, False), "it is in training mode")
     reader.builder.reshape(node.inputs[0], node.output)
     is_reshaped = graph.dims[node.inputs[0]] != graph.dims[node.output]
@@ -275,7 +250,7 @@ def _clip(reader: QuantisedReader, node: Node) -> None:
     if not is_inside_function and limits != (0, np.inf) and graph.dtypes[node.output].kind == "f":
         is_inside_function = only_grid(graph, node.output) != reader.operand(node).grid
     if is_inside_function:
-        _function(reader, node, *(np.array(end, np.float32) for end in limits))
+        quantised_arithmetic.function(reader, node, *(np.array(end, np.float32) for end in limits))
         return
     low, high = (_on_grid(graph, node, end, reader.operand(node).grid) for end in limits)
     zero = reader.written_zero_point(node)
@@ -297,61 +272,15 @@ def _quantise(reader: QuantisedReader, node: Node) -> None:
         reader.quantise(node, reader.as_floats(node, 0), grid)
 
 
-def _function(reader: QuantisedReader, node: Node, *limits: Array) -> None:
-    """It stays in float. The next QuantizeLinear makes one table of all that led up to it."""
-    graph, reference = reader.graph, reader.reference
-    require(graph.dtypes[node.output] == np.float32, f"it works on {graph.dtypes[node.output]}")
-    operands = [reader.as_floats(node, n) for n in range(1 if limits else len(node.inputs))]
-    reader.function_root(node)
-    require(node.output not in graph.flow.outputs, NO_GRID)
-    if limits:
-        reader.floats[node.output] = reference.node("Clip", *operands, *limits)
-    else:
-        attributes = node.attributes() | {"domain": node.proto.domain}
-        reader.floats[node.output] = reference.node(node.op, *operands, **attributes)
-
-
-def _integer_operand(reader: QuantisedReader, node: Node, position: int) -> Stored | None:
-    """A map or a constant as integers, unless the model has it only in float."""
-    graph, x = reader.graph, node.input(position)
-    if x not in graph.constants:
-        return None if x in reader.floats else reader.operand(node, position)
-    source, at = (node, position) if is_integer_operator(node) else (_dequantised(graph, x), 0)
-    if source is None:
-        return None
-    grid = grid_at(graph, source, at + 1, source.input(at))
-    return Stored(reader.reference.constant(graph.constant(source, at)), grid)
-
-
-def _arithmetic(reader: QuantisedReader, node: Node) -> None:
-    """An Add or a Mul that is a function of one map: by the integer kernel, where that applies."""
-    is_fused = is_integer_operator(node)
-    reader.function_root(node)
-    a, b = (_integer_operand(reader, node, n) for n in ((0, 3) if is_fused else (0, 1)))
-    y = reader.output_grid(node, 6) if is_fused else only_grid(reader.graph, node.output)
-    if a and b and y and a.grid.type == b.grid.type == y.type:
-        op = node.op if is_fused else f"QLinear{node.op}"
-        reader.tabulate(node, _kernel(reader, node, op, [a, b], y))
-    else:
-        _function(reader, node)
-
-
-def _integer_function(reader: QuantisedReader, node: Node) -> None:
-    x, y = reader.operand(node), reader.output_grid(node, 3)
-    reader.tabulate(node, _kernel(reader, node, node.op, [x], y, "alpha"))
-
-
 HANDLERS: dict[str, Handler] = {
-    **dict.fromkeys(FUNCTIONS, _function),
+    **quantised_arithmetic.HANDLERS,
+    **quantised_maps.HANDLERS,
     **dict.fromkeys((*RESHAPES, "Cast", "Dropout"), _reshape),
-    **dict.fromkeys(("Add", "QLinearAdd"), _add),
     **dict.fromkeys(("AveragePool", "QLinearAveragePool"), _average),
     **dict.fromkeys(("Conv", "QLinearConv"), _conv),
     **dict.fromkeys(("Gemm", "QGemm", "MatMul", "QLinearMatMul"), _dense),
     **dict.fromkeys(("GlobalAveragePool", "QLinearGlobalAveragePool"), _global_average),
     **dict.fromkeys(("GlobalMaxPool", "ReduceMax"), _global_max),
-    **dict.fromkeys(("Mul", "QLinearMul"), _arithmetic),
-    **dict.fromkeys(("QLinearLeakyRelu", "QLinearSigmoid"), _integer_function),
     **dict.fromkeys(("Relu", "Clip"), _clip),
     "DequantizeLinear": _dequantise,
     "MaxPool": _max_pool,

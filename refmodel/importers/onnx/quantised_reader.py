@@ -13,13 +13,11 @@ from refmodel.importers.onnx.inputs import input_map
 from refmodel.importers.onnx.node import Node
 from refmodel.importers.onnx.reference import Reference, Stored, scale_and_zero
 from refmodel.importers.quantised import Grid
-from refmodel.importers.translation import Translation, in_batches_of, needed
+from refmodel.importers.translation import Runner, Tensors, Translation, in_batches_of, needed
 
 Handler = Callable[["QuantisedReader", Node], object]
 
-CONSTANT_OPERAND = (
-    "it has a constant operand; onnxruntime.quantization's quant_pre_process turns that into a bias"
-)
+CONSTANT_OPERAND = "it has a constant in the place of a feature map"
 
 
 class QuantisedReader:
@@ -36,7 +34,10 @@ class QuantisedReader:
         """The integers that each tensor of the source has become."""
         self.floats: dict[str, str] = {}
         """The reference's name for each float inside a function, which no layer holds."""
-        self._retyped: dict[str, str] = {}
+        self.unchecked: list[Draft] = []
+        """Layers that no integer kernel vouches for."""
+        self._derived: dict[str, str] = {}
+        """For each tensor that the source lacks: the one that it is a function of."""
         bad_inputs = {}
         for x in graph.flow.inputs:
             try:
@@ -83,11 +84,28 @@ class QuantisedReader:
         if type is None or type == x.grid.type:
             return name, x
         moved = self.builder.like(name, f"as {type}")
-        self._retyped[moved] = name
+        self._derived[moved] = name
         y = self.stored[moved] = self.reference.retyped(x, type)
         draft = self.builder.elementwise("rescale", {"op": "requantize"}, [name], moved)
         draft.table["output"] = y.grid.table
         return moved, y
+
+    def derive(self, x: str, kind: str, y: Stored) -> str:
+        """Adds a table that turns a map into `y`, and names its output."""
+        name = self.builder.like(x, kind)
+        draft = self.builder.elementwise(kind, {"op": "lookup", "table": {}}, [x], name)
+        draft.root, draft.table["output"] = x, y.grid.table
+        self.stored[name], self._derived[name] = y, x
+        return name
+
+    def on_grid(self, node: Node, position: int, grid: Grid) -> str:
+        """The tensor to give `builder`, for a layer that copies a map onto this grid."""
+        name, x = node.input(position), self.operand(node, position)
+        if x.grid == grid and self.written_zero_point(node, position) == grid.zero_point:
+            return name
+        reals = self.reference.node("DequantizeLinear", *x.operands)
+        y = self.reference.node("QuantizeLinear", reals, *scale_and_zero(grid))
+        return self.derive(name, "rescale", Stored(y, grid))
 
     def written_zero_point(self, node: Node, position: int = 0) -> int:
         """Of a map, as the layer before has it. A DequantizeLinear may state another."""
@@ -122,11 +140,14 @@ class QuantisedReader:
         self.builder.function(root, steps, node.output).table["output"] = y.grid.table
         self.stored[node.output] = y
 
-    def function_root(self, node: Node) -> tuple[str, list[Node]]:
-        def is_held(x: str) -> bool:
-            return x not in self.floats and self.builder.holds(x)
+    def _is_held(self, x: str) -> bool:
+        return x not in self.floats and self.builder.holds(x)
 
-        return functions.root_of(self.graph, node, is_held)
+    def is_function(self, node: Node) -> bool:
+        return functions.is_function(self.graph, node, self._is_held)
+
+    def function_root(self, node: Node) -> tuple[str, list[Node]]:
+        return functions.root_of(self.graph, node, self._is_held)
 
     def translation(self) -> Translation:
         graph, flow = self.graph, self.graph.flow
@@ -143,19 +164,36 @@ class QuantisedReader:
         floats = source_runs.nodes_in_float(graph)
         in_float = [draft for draft in layers if floats.intersection(draft.steps)]
         grids = {name: x.grid for name, x in self.stored.items()}
-        sources = {d.tensor: self._retyped.get(d.tensor, d.tensor) for d in layers}
         return Translation(
             drafts,
             ports,
             "onnxruntime's integer kernels",
             in_batches_of(graph.dims[flow.inputs[0]][0], run),
             self._notes(layers),
+            unchecked=self.unchecked,
             in_float=in_float,
-            as_written=source_runs.as_written(graph, grids, sources) if in_float else None,
+            as_written=self._as_written(layers, grids) if in_float else None,
             as_deployed=source_runs.as_deployed(
                 graph, grids, {y: self.builder.view(y) for y in flow.outputs}
             ),
         )
+
+    def _as_written(self, layers: Sequence[Draft], grids: Mapping[str, Grid]) -> Runner:
+        """Tensors that the source lacks follow from those that it has."""
+        tensors = dict.fromkeys(draft.tensor for draft in layers)
+        derived = {y: x for y, x in self._derived.items() if y in tensors}
+        own = [*(y for y in tensors if y not in derived), *derived.values()]
+        source = source_runs.as_written(self.graph, grids, own)
+        tables = {
+            y: self.reference.runner({x: self.stored[x]}, {y: self.stored[y]})
+            for y, x in derived.items()
+        }
+
+        def run(inputs: Tensors) -> Tensors:
+            found = source(inputs)
+            return {**found, **{y: table(found)[y] for y, table in tables.items()}}
+
+        return run
 
     def _fill_table(self, draft: Draft, root: str) -> None:
         x = self.stored[root]

@@ -74,15 +74,34 @@ class Reference:
         self._nodes.append(Node.of(helper.make_node(op, names, [self.name()], **attributes)))
         return self._nodes[-1].output
 
+    def kernel(self, op: str, xs: Sequence[Stored], y: Grid, **attributes: Any) -> Stored:
+        """An integer operator."""
+        operands = [operand for x in xs for operand in x.operands]
+        return Stored(self.node(op, *operands, *scale_and_zero(y), **attributes), y)
+
+    def centred(self, x: Stored) -> str:
+        """As doubles, less the zero point."""
+        wide = self.node("Cast", x.name, to=TensorProto.DOUBLE)
+        return self.node("Sub", wide, np.array(float(x.grid.zero_point)))
+
+    def rounded(self, steps: str, grid: Grid) -> Stored:
+        """From doubles, with ties to even, and saturating."""
+        moved = self.node("Add", self.node("Round", steps), np.array(float(grid.zero_point)))
+        ends = (np.array(float(end)) for end in grid.type.range)
+        return self.cast(self.node("Clip", moved, *ends), grid)
+
+    def cast(self, x: str, grid: Grid) -> Stored:
+        return Stored(
+            self.node("Cast", x, to=helper.np_dtype_to_tensor_dtype(grid.type.dtype)), grid
+        )
+
     def retyped(self, x: Stored, type: NumberType) -> Stored:
         if x.grid.type == type:
             return x
         grid = as_type(x.grid, type)
         wide = self.node("Cast", x.name, to=TensorProto.INT32)
         moved = self.node("Add", wide, np.array(grid.zero_point - x.grid.zero_point, np.int32))
-        return Stored(
-            self.node("Cast", moved, to=helper.np_dtype_to_tensor_dtype(type.dtype)), grid
-        )
+        return self.cast(moved, grid)
 
     def runner(self, inputs: Mapping[str, Stored], outputs: Mapping[str, Stored]) -> Runner:
         """The part between these tensors, which go by their keys here."""

@@ -10,6 +10,8 @@ from refmodel.importers.onnx.graph import Graph
 from refmodel.importers.onnx.node import Node
 from refmodel.shapes import Window
 
+_SOFTMAX_OF_ONE_AXIS = 13  # the opset
+
 
 def as_pair(values: Sequence[int], row: int = 1) -> tuple[int, int]:
     """For rows and columns. A 1-D map has one row."""
@@ -79,12 +81,52 @@ def pad_settings(graph: Graph, node: Node) -> tuple[Array, str, float]:
 
 def pad_mode(sides: Array, mode: str, value: float, zero: int = 0) -> str:
     """As a layer names it. `zero` is the stored value that stands for real zero."""
-    if sides.any() and mode != "edge":
-        require(mode == "constant", f"{mode} padding is not supported")
+    if sides.any() and mode == "constant":
         require(value == zero, f"it pads with {value}, which does not stand for zero")
-    return "edge" if mode == "edge" else "zero"
+    return "zero" if mode == "constant" else mode
 
 
 def permutation(graph: Graph, node: Node) -> list[int]:
     """Of a Transpose."""
     return list(node.get("perm") or range(len(graph.dims[node.output]))[::-1])
+
+
+def by_filter(node: Node, weights: Array) -> Array:
+    """A ConvTranspose's weights as [filter, channel, row, column]."""
+    require(weights.ndim in (3, 4), "only 1-D and 2-D maps are supported")
+    kernel, groups = as_pair(weights.shape[2:]), node.get("group", 1)
+    grouped = weights.reshape(groups, -1, weights.shape[1], *kernel).swapaxes(1, 2)
+    return grouped.reshape(-1, len(weights) // groups, *kernel)
+
+
+def transposed_window(graph: Graph, node: Node, kernel: Sequence[int]) -> Table:
+    """The stride, dilation, padding and output padding of a ConvTranspose."""
+    stride, dilation = (as_pair(node.get(name) or (1, 1)) for name in ("strides", "dilations"))
+    inputs, outputs = (np.array(as_pair(graph.dims[x][2:])) for x in (node.inputs[0], node.output))
+    reached = (inputs - 1) * stride + (np.array(as_pair(kernel)) - 1) * dilation + 1
+    pads, auto = node.get("pads") or (0, 0), node.get("auto_pad", "NOTSET")
+    before = np.array(as_pair(pads[: len(pads) // 2], 0)) * (auto == "NOTSET")
+    if node.get("output_shape") or auto.startswith("SAME"):
+        total = np.maximum(reached + as_pair(node.get("output_padding") or (0, 0), 0) - outputs, 0)
+        before = total // 2 if auto == "SAME_UPPER" else total - total // 2
+    after = reached - before - outputs
+    return {
+        "stride": stride,
+        "dilation": dilation,
+        "padding": (*before.tolist(), *np.maximum(after, 0).tolist()),
+        "output_padding": np.maximum(-after, 0).tolist(),
+    }
+
+
+def softmax_axes(graph: Graph, node: Node) -> list[int]:
+    """Older opsets take all the axes from `axis` on."""
+    rank = len(graph.dims[node.output])
+    if node.get("opset", graph.opset) >= _SOFTMAX_OF_ONE_AXIS:
+        return [node.get("axis", -1) % rank]
+    return list(range(node.get("axis", 1) % rank, rank))
+
+
+def argmax(node: Node) -> tuple[Table, list[int]]:
+    """The keys of its layer, and its axes."""
+    ties = "last" if node.get("select_last_index") else "first"
+    return {"op": "argmax", "ties": ties}, [node.get("axis", 0)]

@@ -1,6 +1,6 @@
 """What onnxruntime makes of a quantised model as it is, and not as the import fuses it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -8,15 +8,19 @@ from refmodel.fixed import Array
 from refmodel.importers.drafts import View
 from refmodel.importers.onnx import runtime
 from refmodel.importers.onnx.graph import Graph
-from refmodel.importers.onnx.grids import KEEPS_GRID, is_integer_operator
+from refmodel.importers.onnx.grids import is_integer_operator, keeps_grid
 from refmodel.importers.onnx.node import CONVERSIONS, Node
 from refmodel.importers.quantised import Grid
 from refmodel.importers.translation import Runner, Tensors
 
+_FLOAT_INSIDE = ("QLinearSoftmax", "Resize", "Upsample")  # even between integers
+
 
 def computes_in_float(graph: Graph, node: Node) -> bool:
     """As it is written. Moving, comparing and converting values is not counted."""
-    return node.op not in (*KEEPS_GRID, *CONVERSIONS) and graph.dtypes[node.output].kind == "f"
+    if keeps_grid(node) or node.op in CONVERSIONS:
+        return False
+    return node.op in _FLOAT_INSIDE or graph.dtypes[node.output].kind == "f"
 
 
 def nodes_in_float(graph: Graph) -> set[Node]:
@@ -27,21 +31,18 @@ def nodes_in_float(graph: Graph) -> set[Node]:
     model = graph.part(graph.flow.outputs)
     for proto in model.graph.node:
         proto.name = proto.output[0]  # a fused kernel takes over its node's name
-    fused = {node.proto.name for node in runtime.optimised(model) if is_integer_operator(node)}
+    kernels = filter(is_integer_operator, runtime.optimised(model))
+    fused = {node.proto.name for node in kernels if node.op not in _FLOAT_INSIDE}
     return {node for output, node in nodes.items() if output not in fused}
 
 
-def as_written(graph: Graph, grids: Mapping[str, Grid], sources: Mapping[str, str]) -> Runner:
-    """With no fusing. For each key of `sources`, it gives that tensor on the key's grid."""
-    run = _on_stored_inputs(graph, grids, graph.runner(sources.values()))
+def as_written(graph: Graph, grids: Mapping[str, Grid], tensors: Sequence[str]) -> Runner:
+    """With no fusing. It gives each of these tensors on its grid."""
+    run = _on_stored_inputs(graph, grids, graph.runner(tensors))
 
     def stored(inputs: Tensors) -> Tensors:
         found = run(inputs)
-        tensors = {}
-        for key, name in sources.items():
-            moved = grids[key].zero_point - grids[name].zero_point
-            tensors[key] = _stored(found[name], grids[name]).astype(np.int16) + moved
-        return {key: values.astype(grids[key].type.dtype) for key, values in tensors.items()}
+        return {name: _stored(found[name], grids[name]) for name in tensors}
 
     return stored
 

@@ -123,8 +123,7 @@ class DataflowReader:
 
     def spread(self, tensor: str, by_channel: Array) -> Array:
         """One number for each channel of a layer, as it lies over one case of a tensor."""
-        view = self.builder.view(tensor)
-        return np.asarray(by_channel[view.index // (view.index.size // len(by_channel))])
+        return self.builder.view(tensor).spread(by_channel)
 
     def _end(self, y: str) -> Draft:
         """A last scale that is the same in all channels changes no class, and is left off."""
