@@ -152,6 +152,16 @@ def clamped_truncation(m):
     return m.Trunc(x, 0.125, 0.0, 7.0, 0.25, 4.0, domain=QONNX, rounding_mode="ROUND", narrow=1)
 
 
+def shuffled_branches(m):
+    x = m.quant("x", 4)
+    y = m.quant(m.Conv(x, m.weights(3, 5, 3, 1, 1)), 3, 0.5, signed=0)
+    x = m.Reshape(m.batch_norm(m.Concat(x, y, axis=1), 8), np.array([1, 2, 4, 8, 8]))
+    x = m.Reshape(m.Transpose(x, perm=[0, 2, 1, 3, 4]), np.array([1, 8, 8, 8]))
+    x = m.quant(m.Slice(x, *np.array([[1], [7], [1]])), 4)
+    x = m.ConvTranspose(x, m.weights(4, 6, 2, 3, 3), strides=[2, 2], group=2)
+    return m.quant(m.Resize(x, "", np.float32([1, 1, 2, 1])), 4)
+
+
 def streamlined(m):
     weights = np.float32(m.rng.integers(-3, 4, (4, 3, 3, 3)))
     rows = np.sort(m.random(4, 7) * 20)
@@ -170,6 +180,7 @@ def streamlined(m):
         (averages, 2.0**-6, None),
         (truncation, 0.25, ["pool1"]),
         (clamped_truncation, 0.25, ["pool1"]),
+        (shuffled_branches, 0.25, None),
         (streamlined, 0.25, ["conv1"]),
     ],
 )

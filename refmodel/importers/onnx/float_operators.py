@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from functools import partial
 
+import numpy as np
+
 from refmodel.importers.builder import Builder, depthwise
 from refmodel.importers.drafts import Draft, Unsupported, require
 from refmodel.importers.fixed_point import slope_table

@@ -125,7 +125,7 @@ def _is_only_averaged(reader: QuantisedReader, tensor: str) -> bool:
 
 
 def batch_norm(reader: QuantisedReader, node: Node) -> None:
-    """Where its floats are averaged with no quantiser between, they get a fine grid of their own."""
+    """Where its floats are averaged with no quantiser between, they get a fine grid."""
     graph, (name, x) = reader.graph, reader.layer_input(node)
     view = reader.builder.view(name)
     gain, offset = affines.of_batch_norm(graph, node, view)

@@ -15,7 +15,7 @@ from refmodel.importers.onnx import (
     settings,
 )
 from refmodel.importers.onnx.graph import Graph
-from refmodel.importers.onnx.grids import dequantiser, is_integer_operator, only_grid
+from refmodel.importers.onnx.grids import dequantiser, grid_at, is_integer_operator, only_grid
 from refmodel.importers.onnx.node import RESHAPES, Node
 from refmodel.importers.onnx.quantised_reader import Handler, QuantisedReader
 from refmodel.importers.onnx.reference import Operand, Stored, as_type, scale_and_zero

@@ -1,23 +1,20 @@
-"""The operators of a QONNX or QCDQ model: one handler for each."""
+"""The quantisers of a QONNX or QCDQ model, what folds into them, and the table of handlers."""
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cache
-from math import prod
 from operator import itemgetter
 
 import numpy as np
 
 from refmodel import limits
 from refmodel.fixed import Array, NumberType, Range
-from refmodel.importers.drafts import Draft, Unsupported, require
+from refmodel.importers.drafts import Unsupported, require
 from refmodel.importers.onnx import affines, qonnx, settings
-from refmodel.importers.onnx.dataflow import quantisers, thresholds
+from refmodel.importers.onnx.dataflow import linear, maps, quantisers, thresholds
 from refmodel.importers.onnx.dataflow.quantisers import Levels
-from refmodel.importers.onnx.dataflow.reader import MULTIPLIER_BITS, DataflowReader, Handler, coding
-from refmodel.importers.onnx.dataflow.sums import exact_sums
+from refmodel.importers.onnx.dataflow.reader import DataflowReader, Handler, coding
 from refmodel.importers.onnx.dataflow.values import Curve, Link, Value
-from refmodel.importers.onnx.node import RESHAPES, Node
+from refmodel.importers.onnx.node import Node
 from refmodel.importers.translation import Tensors
 
 _RISING = (
@@ -25,9 +22,6 @@ _RISING = (
     *("Sigmoid", "HardSigmoid", "Tanh", "Erf", "Atan", "Sign", "Floor", "Ceil", "Round"),
     *("Min", "Max"),
 )
-_SAME_SCALE = 1e-6  # relative: what a few roundings to float32 may leave between equal scales
-_TERM_BITS = 30  # float32 scales within a factor of 64 are held exactly
-_WIDEST_REACH = 1 << 52  # a double holds such an integer
 
 
 def _by_channel(reader: DataflowReader, x: str, constant: Array) -> Array:
@@ -78,13 +72,13 @@ def _batch_norm(reader: DataflowReader, node: Node) -> None:
 
 
 def _arithmetic(reader: DataflowReader, node: Node) -> None:
-    maps = reader.graph.flow.maps_of(node)
-    if len(maps) > 1 and node.op in ("Add", "Sub", "Sum"):
-        _sum(reader, node)
+    xs = reader.graph.flow.maps_of(node)
+    if len(xs) > 1 and node.op in ("Add", "Sub", "Sum"):
+        linear.sum_of_maps(reader, node)
         return
-    require(len(maps) == 1, "only sums of two feature maps fold into thresholds")
+    require(len(xs) == 1, "only sums of two feature maps fold into thresholds")
     require(affines.is_affine(reader.graph, node), "it divides by a feature map")
-    affine = affines.of_arithmetic(reader.graph, node, reader.builder.view(maps[0]))
+    affine = affines.of_arithmetic(reader.graph, node, reader.builder.view(xs[0]))
     _pend(reader, node, _link(reader, node, affine))
 
 
@@ -181,7 +175,7 @@ def _quantise(reader: DataflowReader, node: Node, value: Value, levels: Levels) 
         reader.enter(y, result, itemgetter(x))
         return
     is_open_sum = "output" not in view.draft.table and (
-        view.draft.kind in ("conv", "fc", "add") or view.draft.table.get("mode") == "sum"
+        view.draft.kind in ("conv", "tconv", "fc", "add") or view.draft.table.get("mode") == "sum"
     )
     if is_open_sum and not view.is_shared:
         draft = builder.fold(x, y)
@@ -192,9 +186,9 @@ def _quantise(reader: DataflowReader, node: Node, value: Value, levels: Levels) 
     layout = replace(draft)
 
     def rule(tensors: Tensors) -> Array:
-        maps = layout.from_source(tensors[x]).swapaxes(0, 1)
+        rows = layout.from_source(tensors[x]).swapaxes(0, 1)
         return layout.to_source(
-            centred(maps.reshape(channels, -1)).reshape(maps.shape).swapaxes(0, 1)
+            centred(rows.reshape(channels, -1)).reshape(rows.shape).swapaxes(0, 1)
         )
 
     reader.enter(y, result, rule)
@@ -209,207 +203,14 @@ def _changes_nothing(
     return bool((centred(integers) == integers).all())
 
 
-def _one_for_each_row(values: Array, reason: str) -> Array:
-    rows = values.reshape(len(values), -1)
-    require(np.allclose(rows, rows[:, :1], _SAME_SCALE, 0), reason)
-    return rows[:, 0]
-
-
-def _mac(reader: DataflowReader, node: Node) -> None:
-    graph, builder, x, y = reader.graph, reader.builder, node.inputs[0], node.output
-    centred, levels = quantisers.of_weights(graph, node)
-    value, source = reader.value(x).linear(), builder.view(x).draft
-    if node.op == "Conv":
-        arrays = [
-            settings.convolution(graph, node, v)[0] for v in (centred, levels.scale, levels.zero)
-        ]
-        draft = builder.conv(x, y, arrays[0], settings.convolution(graph, node, centred)[1])
-    else:
-        arrays = [settings.by_unit(node, v) for v in (centred, levels.scale, levels.zero)]
-        draft = builder.dense(x, y, arrays[0])
-    weights, filters = draft.arrays["weights"], draft.shape[0]
-    scales, zeros = (
-        _one_for_each_row(v, "its weights' scales are not per filter") for v in arrays[1:]
-    )
-    gains, offsets = (_met_by(draft, source, v) for v in (value.gain, value.offset))
-    scales = scales * node.get("alpha", 1)
-    gain = _one_for_each_row(gains, "it sums channels that have different scales") * scales
-    offset = (weights * offsets).sum(axis=(1, 2, 3)) * scales
-    is_padded = any(draft.table.get("padding", ())) and "pad_mode" not in draft.table
-    require(not (is_padded and offsets.any()), "it pads a map whose integers miss real zero")
-    bias = np.zeros(filters, np.int64)
-    if node.input(2):
-        reals = builder.view(y).per_channel(_laid_out(reader, node)) * node.get("beta", 1)
-        steps = quantisers.of_constant(graph, node.input(2))
-        if steps and steps.scale.size == filters and _are_alike(steps.scale.ravel(), gain):
-            bias = np.rint(reals / gain).astype(np.int64)
-            type = (
-                steps.type if steps.type.signed and not steps.zero.any() else NumberType(True, 32)
-            )
-            draft.arrays["bias"], draft.table["bias"] = bias.astype(type.dtype), {"type": str(type)}
-        else:
-            offset = offset + reals
-    reach = int(abs(weights).sum(axis=(1, 2, 3)).max()) * value.reach + int(abs(bias).max())
-    require(reach < _WIDEST_REACH, "its sums are too wide; quantise its input")
-    _store_weights(draft, levels.type, zeros)
-    kernel = cache(lambda: graph.alone(node, (0, 1), ("alpha", "beta")))
-    added = reader.spread(y, bias)
-    reader.enter(
-        y,
-        Value(gain, offset, reach),
-        lambda found: exact_sums(kernel(), found[x], centred, weights[0].size) + added,
-    )
-
-
-def _are_alike(a: Array, b: Array) -> bool:
-    return np.allclose(a, b, _SAME_SCALE, 0)
-
-
-def _laid_out(reader: DataflowReader, node: Node) -> Array:
-    """A layer's bias, as it is broadcast over the output."""
-    bias = reader.graph.constant(node, 2)
-    if node.op == "Gemm":
-        return bias
-    return bias.reshape(-1, *[1] * (len(reader.graph.dims[node.output]) - 2))
-
-
-def _met_by(draft: Draft, source: Draft, by_channel: Array) -> Array:
-    """A number for each channel of a layer's input, as each of its weights meets it."""
-    if draft.kind == "fc":
-        row = by_channel.repeat(prod(source.shape[1:])).reshape(1, -1, 1, 1)
-        return np.broadcast_to(row, draft.arrays["weights"].shape)
-    groups = draft.table["groups"]
-    return by_channel.reshape(groups, -1, 1, 1).repeat(draft.shape[0] // groups, axis=0)
-
-
-def _store_weights(draft: Draft, type: NumberType, zeros: Array) -> None:
-    weights = quantisers.stored(draft.arrays["weights"], type, zeros.reshape(-1, 1, 1, 1))
-    draft.arrays["weights"], draft.table["weights"] = (
-        weights.astype(type.dtype),
-        {"type": str(type)},
-    )
-    if zeros.any():
-        draft.table["weights"]["zero_point"] = zeros.tolist()
-
-
-def _sum(reader: DataflowReader, node: Node) -> None:
-    """Maps on different scales are first multiplied onto a common, finer one."""
-    values = [reader.value(x).linear() for x in node.inputs]
-    signs = np.array([1, -1] if node.op == "Sub" else [1] * len(values))[:, None]
-    gains = np.array([value.gain for value in values]) * signs
-    places = _TERM_BITS - np.frexp(abs(gains).max(axis=0))[1]
-    multipliers = np.rint(np.ldexp(gains, places)).astype(np.int64)
-    common = np.maximum(np.gcd.reduce(multipliers), 1)
-    multipliers, unit = multipliers // common, np.ldexp(common.astype(np.float64), -places)
-    reach = sum(int(abs(m).max()) * v.reach for m, v in zip(multipliers, values, strict=True))
-    require(reach < _WIDEST_REACH, "its sums are too wide; quantise its inputs")
-    op = "subtract" if node.op == "Sub" else "add"
-    draft = reader.builder.elementwise("add", {"op": op}, node.inputs, node.output)
-    if (multipliers * signs != 1).any():
-        draft.table["terms"] = [{"multiplier": row.tolist()} for row in multipliers * signs]
-    times = [reader.spread(node.output, row) for row in multipliers]
-    reader.enter(
-        node.output,
-        Value(unit, (np.array([value.offset for value in values]) * signs).sum(axis=0), reach),
-        lambda found: np.sum([found[x] * m for x, m in zip(node.inputs, times, strict=True)], 0),
-    )
-
-
-def _by_the_node(reader: DataflowReader, node: Node, value: Value) -> None:
-    """For a node that only moves or compares values, and so can be given the integers."""
-    x, kernel = node.inputs[0], cache(lambda: reader.graph.alone(node, (0,)))
-    ones = np.ones((), np.int64)
-    if node.op.endswith("MaxPool") or node.op == "ReduceMax":
-        require(value.reach < 1 << MULTIPLIER_BITS, "its input is too wide; quantise that")
-        reader.enter(node.output, value, lambda found: kernel()(found[x]).astype(np.int64))
-    else:
-        reader.enter(
-            node.output,
-            value,
-            lambda found: exact_sums(lambda a, _: kernel()(a), found[x], ones, 1),
-        )
-
-
-def _max_pool(reader: DataflowReader, node: Node) -> None:
-    """The largest real value is that of the largest integer, or in a falling channel the least."""
-    graph, builder, x = reader.graph, reader.builder, node.inputs[0]
-    value = reader.value(x)
-    directions = Curve(graph, value).directions()
-    if (directions < 0).any():
-        source, x = x, builder.like(x, "negated")
-        draft = builder.elementwise("negate", {"op": "requantize"}, [source], x)
-        draft.table["output"] = {"multiplier": directions.tolist()}
-        value, signs = replace(value, gain=value.gain * directions), reader.spread(x, directions)
-        reader.enter(x, value, lambda found: found[source] * signs)
-    if node.op == "MaxPool":
-        builder.pool(x, node.output, settings.pool_table(graph, node, "max"))
-    else:
-        builder.global_pool(x, node.output, "max", settings.reduced_axes(graph, node))
-    _by_the_node(reader, replace(node, inputs=(x, *node.inputs[1:])), value)
-
-
-def _average(reader: DataflowReader, node: Node) -> None:
-    """A sum. The division joins the scale."""
-    graph, builder, x, y = reader.graph, reader.builder, node.inputs[0], node.output
-    value = reader.value(x).linear()
-    if node.op == "AveragePool":
-        table = settings.pool_table(graph, node, "sum")
-        counts_padding = table.pop("count_padding") and not value.offset.any()
-        is_even = not table["ceil_mode"] and (counts_padding or not any(table["padding"]))
-        require(is_even, "its windows have different numbers of cells")
-        draft = builder.pool(x, y, table)
-    else:
-        draft = builder.global_pool(x, y, "sum", settings.reduced_axes(graph, node))
-    cells, kernel = prod(draft.table["kernel"]), cache(lambda: graph.alone(node, (0,)))
-    # A mean is rounded, so its sum gets 2 spare bits to be found again from it.
-    spare = 4 * cells
-
-    def total(a: Array, _: Array) -> Array:
-        return np.rint(kernel()(a).astype(np.float64) * cells)
-
-    reader.enter(
-        y,
-        Value(value.gain / cells, value.offset, value.reach * cells),
-        lambda found: exact_sums(total, found[x], np.ones((), np.int64), spare),
-    )
-
-
-def _pad(reader: DataflowReader, node: Node) -> None:
-    sides, mode, filling = settings.pad_settings(reader.graph, node)
-    value, kind = reader.value(node.inputs[0]).linear(), settings.pad_mode(sides, mode, filling)
-    require(kind == "edge" or not value.offset.any(), "it pads a map whose integers miss real zero")
-    reader.builder.pad(node.inputs[0], node.output, sides, kind)
-    _by_the_node(reader, node, value)
-
-
-def _reshape(reader: DataflowReader, node: Node) -> None:
-    graph, x, y = reader.graph, node.inputs[0], node.output
-    require(graph.dtypes[x] == graph.dtypes[y], "it changes the number type")
-    require(node.op != "Dropout" or not graph.constant(node, 2, False), "it is in training mode")
-    value = reader.value(x)
-    reader.builder.reshape(x, y)
-    reader.enter(y, value, lambda found: found[x].reshape(graph.dims[y]))
-
-
-def _transpose(reader: DataflowReader, node: Node) -> None:
-    x, axes = node.inputs[0], settings.permutation(reader.graph, node)
-    value = reader.value(x)
-    reader.builder.transpose(x, node.output, axes)
-    reader.enter(node.output, value, lambda found: found[x].transpose(axes))
-
-
 HANDLERS: dict[str, Handler] = {
     **dict.fromkeys(_RISING, _rising),
     **dict.fromkeys(qonnx.OPERATORS, _qonnx_quantiser),
-    **dict.fromkeys((*RESHAPES, "Cast", "Dropout"), _reshape),
     **dict.fromkeys(("Add", "Sub", "Mul", "Div", "Sum"), _arithmetic),
-    **dict.fromkeys(("Conv", "Gemm", "MatMul"), _mac),
-    **dict.fromkeys(("MaxPool", "GlobalMaxPool", "ReduceMax"), _max_pool),
-    **dict.fromkeys(("AveragePool", "GlobalAveragePool", "ReduceMean"), _average),
+    **dict.fromkeys(("Conv", "ConvTranspose", "Gemm", "MatMul"), linear.mac),
+    **maps.HANDLERS,
     "BatchNormalization": _batch_norm,
     "Clip": _clip,
     "DequantizeLinear": _dequantise,
-    "Pad": _pad,
     "QuantizeLinear": _quantise_linear,
-    "Transpose": _transpose,
 }

@@ -9,7 +9,7 @@ import numpy as np
 
 from refmodel.fixed import Array, NumberType, Range, Rounding
 from refmodel.importers.builder import Builder, Lost
-from refmodel.importers.drafts import CHW, Draft, Table, Unsupported, require
+from refmodel.importers.drafts import CHW, Draft, Table, Unsupported, View, require
 from refmodel.importers.onnx import qonnx
 from refmodel.importers.onnx.dataflow import quantisers
 from refmodel.importers.onnx.dataflow.values import Value
@@ -125,6 +125,13 @@ class DataflowReader:
         """One number for each channel of a layer, as it lies over one case of a tensor."""
         return self.builder.view(tensor).spread(by_channel)
 
+    def as_read(self, x: str, value: Value, draft: Draft) -> Value:
+        """`value` is that of `x`. A layer may read it through a reshape, with other channels."""
+        source = draft.inputs[0]
+        if source.tensor != x or source is self.builder.view(x).draft:
+            return value
+        return with_channels(value, self.spread(x, value.kinds), View(source, source.index))
+
     def _end(self, y: str) -> Draft:
         """A last scale that is the same in all channels changes no class, and is left off."""
         value, notes = self.values[y].linear(), self.builder.notes
@@ -218,9 +225,18 @@ class DataflowReader:
         return {d.tensor: quantisers.stored(found[d.tensor], *coding(d)) for d in layers}
 
 
+def with_channels(value: Value, kinds: Array, view: View) -> Value:
+    """`kinds` has, for each element of a tensor, the channel of `value` that it comes from."""
+    try:
+        return value.of_channels(view.per_channel(kinds).astype(np.int64))
+    except Unsupported:
+        raise Unsupported("it puts values that have different scales into one channel") from None
+
+
 def coding(draft: Draft) -> tuple[NumberType | None, int]:
     """The type and zero point of a layer's output. A sum has whatever type holds it."""
-    while "output" not in draft.table and draft.table.get("mode") == "max":
-        draft = draft.inputs[0]
+    if draft.only_moves or draft.table.get("mode") == "max":
+        found = set(map(coding, draft.inputs))
+        return found.pop() if len(found) == 1 else (None, 0)
     table = draft.table.get("output", draft.table)
     return NumberType.parse(table["type"]) if "type" in table else None, table.get("zero_point", 0)

@@ -1,7 +1,7 @@
 """How a float tensor of the source follows from a layer's integers, channel by channel."""
 
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, TypeGuard
 
 import numpy as np
 from onnx import helper, numpy_helper
@@ -40,6 +40,31 @@ class Value:
 
     def then(self, link: Link) -> Self:
         return replace(self, links=(*self.links, link))
+
+    @property
+    def kinds(self) -> Array:
+        """For each channel, the first that has the same constants."""
+        channels = len(self.gain)
+        columns = [self.gain, self.offset]
+        columns += [c for link in self.links for c in link.operands if self._varies(c)]
+        table = np.hstack([np.reshape(column, (channels, -1)) for column in columns])
+        _, first, kinds = np.unique(table, axis=0, return_index=True, return_inverse=True)
+        return np.asarray(first[kinds.ravel()])
+
+    def _varies(self, constant: Array | None) -> TypeGuard[Array]:
+        return constant is not None and constant.shape[:1] == self.gain.shape
+
+    def of_channels(self, order: Array) -> Self:
+        """For a layer whose channels are these of the present one."""
+        links = [
+            Link(
+                link.node,
+                tuple(c[order] if self._varies(c) else c for c in link.operands),
+                link.affine and (link.affine[0][order], link.affine[1][order]),
+            )
+            for link in self.links
+        ]
+        return replace(self, gain=self.gain[order], offset=self.offset[order], links=tuple(links))
 
     @property
     def is_linear(self) -> bool:
