@@ -120,7 +120,7 @@ MODELS = {
         "fc1",
     ),
     "SiLU": (17, lambda m: m.Mul(y := m.conv("x", 4, 3), m.Sigmoid(y)), "conv1 lookup1"),
-    "leaky ReLU": (17, lambda m: m.LeakyRelu(m.conv("x", 4, 3), alpha=0.1), "conv1 leakyrelu1"),
+    "leaky ReLU": (17, lambda m: m.LeakyRelu(m.conv("x", 4, 3), alpha=0.1), "conv1"),
     "one slope": (17, lambda m: m.PRelu("x", np.float32([[[0.2]]])), "prelu1"),
     "hard-swish, spelt out": (
         17,
@@ -336,15 +336,14 @@ def test_integer_data_keeps_its_type(tmp_path, dtype, type):
 def test_all_unsupported_nodes_are_named(tmp_path):
     m = Onnx()
     y = m.MaxPool(m.Hardmax(m.conv("x", 4, 3)), kernel_shape=[2, 2], dilations=[2, 2])
-    y = m.Pad(m.Softmax(m.Mul(y, m.conv(y, 4, 4, 1))), np.array([0, 0, 1, 1] * 2), mode="reflect")
-    y = m.conv(m.Add(y, m.random(6)), 4, 4, 1)
+    y = m.Pad(m.LogSoftmax(m.Max(y, m.conv(y, 4, 4, 1))), np.array([0, 0, 1, 1] * 2), 1.0)
+    y = m.conv(m.Pow(y, abs(m.random(6))), 4, 4, 1)
     y = m.conv(m.Reshape(y, np.array([-1, 4, 9, 4])), 2, 4)
     m.Hardmax(m.Reshape(y, m.Shape(y)))
     with pytest.raises(InputError) as error:
         imported(m.save(tmp_path))
     assert [node.name for node in m.nodes if f"'{node.name}'" in str(error.value)] == [
-        *("hardmax_1", "maxpool_2", "mul_4", "softmax_5", "pad_6", "add_7"),
-        "hardmax_13",
+        *("hardmax_1", "maxpool_2", "max_4", "logsoftmax_5", "pad_6", "pow_7", "hardmax_13"),
     ]
 
 

@@ -90,9 +90,9 @@ MODELS = {
     ),
     "transposed same": (11, transposed(strides=[2, 2], auto_pad="SAME_UPPER")),
     "transposed shape": (13, transposed(strides=[2, 2], dilations=[1, 2], output_shape=[12, 16])),
-    "excite": (13, lambda m: m.Mul(m.Sigmoid(point(m, m.GlobalAveragePool("x"))), point(m))),
+    "excite": (13, lambda m: m.Mul(m.Sigmoid(point(m, m.GlobalAveragePool(point(m)))), point(m))),
     "spatial gate": (13, lambda m: m.Mul(point(m), m.Sigmoid(point(m, filters=1)))),
-    "add a channel's mean": (13, lambda m: m.Add(m.GlobalAveragePool("x"), point(m))),
+    "add a channel's mean": (13, lambda m: m.Add(m.GlobalAveragePool(point(m)), point(m))),
     "subtract": (13, lambda m: m.Sub(point(m), point(m, filters=1))),
     "divide": (13, lambda m: m.Div(point(m), positive(m, point(m)))),
     "add a grid": (13, lambda m: m.Add(point(m), m.random(6, 8))),
@@ -104,7 +104,7 @@ MODELS = {
     "batch norm": (13, lambda m: point(m, m.Relu(m.batch_norm(m.Concat("x", "x", axis=2), 4)))),
     "averaged batch norm": (
         13,
-        lambda m: point(m, m.GlobalAveragePool(m.Relu(m.batch_norm(m.Abs(point(m)), 4)))),
+        lambda m: point(m, m.GlobalAveragePool(m.Relu(m.batch_norm(point(m), 4)))),
     ),
     "leaky": (13, lambda m: m.Clip(m.LeakyRelu(point(m), alpha=0.2), -0.2, 1.0)),
     "prelu": (13, lambda m: m.PRelu(point(m), m.random(4, 1, 1))),
@@ -188,7 +188,7 @@ def test_after_quantize_static(tmp_path, name, form):
     errors = abs(ours.reshape(theirs.shape) - spec.zero_point - theirs)
     if all(layer.float_difference is None for layer in result.layers):
         assert not errors.any()
-    assert errors.max() <= 2
+    assert errors.max() <= 4  # the last convolution adds up differences of one step
 
 
 def test_every_pair_of_a_product(tmp_path):

@@ -117,7 +117,7 @@ def test_bad_cuts(tmp_path, options, message):
 def test_a_refusal_counts_by_operator_and_its_advice_works(tmp_path):
     m = Onnx((1, 3, 4, 4))
     x = rounded(m, "x")
-    y = m.Concat(conv(m, x), m.Sigmoid(conv(m, conv(m, x))), axis=1)
+    y = m.Mean(conv(m, x), m.Sigmoid(conv(m, conv(m, x))))
     for _ in range(30):
         y = m.Hardmax(y)
     for op in ("Tan", "Asin", "Acos", "Sinh", "Cosh", "Asinh", "Acosh", "Atanh", "LpNormalization"):
@@ -127,7 +127,7 @@ def test_a_refusal_counts_by_operator_and_its_advice_works(tmp_path):
     words = ("import", m.save(tmp_path), "--out", tmp_path / "out", "--cases", 4)
     done = command(*words)
     assert (done.exit_code, len(done.stderr.splitlines()) < 20) == (2, True)
-    for part in ("46 nodes", "30 Hardmax", "1 Concat", "1 Tan", "1 ReduceLogSum"):
+    for part in ("46 nodes", "30 Hardmax", "1 Mean", "1 Tan", "1 ReduceLogSum"):
         assert part in done.stderr
     report = json.loads(command(*words, *advice(done, "before"), "--json").stdout)
     assert (report["exact"], sorted(report["outputs"].values())) == (True, ["conv1", "conv3"])

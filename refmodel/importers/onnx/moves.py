@@ -97,7 +97,9 @@ def resize_table(graph: Graph, node: Node) -> Table:
     require(is_stretched, "keep_aspect_ratio_policy is not supported; give the sizes")
     table: Table = {"coordinates": coordinates, "arithmetic": "onnxruntime"}
 
-    before, after = (np.float32(graph.dims[name]) for name in (node.inputs[0], node.output))
+    before, after = (
+        np.array(graph.dims[name], np.float32) for name in (node.inputs[0], node.output)
+    )
     scales = np.array(after / before)
     given = graph.setting(node, "scales", 1 if is_old else 2, [])
     if given.size:

@@ -87,6 +87,7 @@ def with_constant(reader: QuantisedReader, node: Node) -> None:
     places = _places(gain * x.grid.scale / y.scale)
     multipliers = _fixed(gain * x.grid.scale / y.scale, places)
     total, table = _times(reader, x, multipliers), {"output": _rounding(y, places)}
+    keys: Table
     if node.op in ("Mul", "Div"):
         kind, keys, constant = "mul", {"op": "multiply"}, multipliers
     else:
@@ -150,7 +151,7 @@ def fine_average(reader: QuantisedReader, node: Node, axes: Sequence[int]) -> No
     """Of what `batch_norm` has left on its fine grid."""
     (name, x), y = reader.layer_input(node), reader.output_grid(node, 0)
     draft = reader.builder.global_pool(name, node.output, "sum", axes)
-    factor = np.float32([x.grid.scale / y.scale / prod(draft.table["kernel"])])
+    factor = np.array([x.grid.scale / y.scale / prod(draft.table["kernel"])], np.float32)
     draft.table["output"] = y.table | quantised.float_rule(factor, Scaling.FLOAT32)
     reference = reader.reference
     total = reference.node("ReduceSum", reference.centred(x), np.array(axes))
@@ -202,7 +203,7 @@ def _transposed_weights(reader: QuantisedReader, node: Node) -> tuple[Array, Arr
             return weights, scales, np.resize(graph.constant(source, 2, 0), filters)
     reader.builder.notes.append(f"Rounded the weights of {node.label} to {_FLOAT_WEIGHTS}.")
     largest = abs(settings.by_filter(node, reals)).max(axis=(1, 2, 3))
-    scales = np.float32(np.where(largest, largest, 1) / _FLOAT_WEIGHTS.range.high)
+    scales = (np.where(largest, largest, 1) / _FLOAT_WEIGHTS.range.high).astype(np.float32)
     weights = np.rint(reals / _over_weights(node, reals, scales)).astype(_FLOAT_WEIGHTS.dtype)
     return weights, np.asarray(scales), np.zeros(filters, np.int64)
 
@@ -244,7 +245,9 @@ def transposed_conv(reader: QuantisedReader, node: Node) -> None:
     total, place = reference.constant(bias.astype(np.float64).reshape(along_channels)), 1.0
     while place == 1 or rest.any():
         digit = np.fmod(rest, base)
-        part = reference.node("ConvTranspose", values, np.float32(digit), **node.attributes())
+        part = reference.node(
+            "ConvTranspose", values, digit.astype(np.float32), **node.attributes()
+        )
         part = reference.node("Cast", part, to=TensorProto.DOUBLE)
         total = reference.node("Add", total, reference.node("Mul", part, np.array(place)))
         rest, place = (rest - digit) // base, place * base
