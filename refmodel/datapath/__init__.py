@@ -21,17 +21,15 @@ from refmodel.datapath.stages import (
     BySign,
     Clamp,
     ForceBit,
-    Interpolate,
     Limit,
     MovePoint,
     Offset,
     Shifts,
-    Table,
-    Thresholds,
     cast_stages,
     centring,
 )
 from refmodel.datapath.sums import Level, Reduce, Spill
+from refmodel.datapath.tables import Interpolate, Table, Thresholds
 
 __all__ = [
     "QUARTERS",
