@@ -113,10 +113,12 @@ def test_the_catalogue_has_every_kind_of_fault(cli):
     quantised = "--set input.zero_point=3 --set conv1.output.multiplier=[1,2,1,1,1,1]"
     cli(
         "gen-vectors --net lenet5-tanh --layer conv1:pool1 --set conv1.padding=1 "
+        "--layout weights=depth,channel/2,i,j,channel%2 --layout input=height,width,channel%2 "
         f"--lanes 2 --cases 1 {quantised} --out set"
     )
     result = refmodel.qualify("set")
-    kinds |= {record["fault"] for record in result.caught + result.missed + result.equivalent}
+    graded = result.caught + result.missed + result.dormant + result.equivalent
+    kinds |= {record["fault"] for record in graded}
     argmax = refmodel.gen_vectors(build([3, 2, 2], "s8", {"op": "argmax"}), "argmax")
     kinds |= {record["fault"] for record in refmodel.qualify(argmax).caught}
     assert kinds == set(LOOK_FOR)
