@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from refmodel.evaluation import evaluate as evaluate
     from refmodel.export.c import export_c as export_c
     from refmodel.export.onnx import export_onnx as export_onnx
+    from refmodel.fitting import fit as fit
     from refmodel.fuzzing import fuzz as fuzz
     from refmodel.importers import import_model as import_model
     from refmodel.network import Network as Network
@@ -44,6 +45,7 @@ _HOMES = {
     "explain": "vectorset.explain",
     "export_c": "export.c",
     "export_onnx": "export.onnx",
+    "fit": "fitting",
     "fuzz": "fuzzing",
     "gen_vectors": "vectorset.generate",
     "import_model": "importers",

@@ -74,6 +74,7 @@ class Kind:
 JUNIT = Kind(b'<testsuite name="refmodel"', b"<!-- refmodel sha256:", b" -->\n")
 REPORT = Kind(b'<meta name="generator" content="refmodel">', b"<!-- refmodel sha256:", b" -->\n")
 GTKWAVE = Kind(b"[*] refmodel:", b"[*] refmodel sha256:", b"\n")
+FITTED = Kind(b"# Written by refmodel fit", b"# refmodel sha256:", b"\n")
 FUZZ = Kind(b'{"command": "refmodel fuzz"', b', "sha256": "', b'"}\n')
 FUZZ_FOLDER, FUZZ_SUMMARY = "fuzz-runs", "fuzz.json"
 # In protobuf, 0x12 starts a model's producer_name and 0x32 its doc_string. Then comes the length.

@@ -25,6 +25,7 @@ _COMMANDS = (
     "export-c",
     "testbench",
     "compare",
+    "fit",
     "explain",
     "qualify",
     "report",
