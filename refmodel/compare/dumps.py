@@ -4,6 +4,7 @@ from bisect import bisect_right
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from tempfile import TemporaryFile
 from typing import IO, Any
 
@@ -139,6 +140,18 @@ class Spool:
             data = file.read((stop - first) * array.itemsize)
             array[first - start : stop - start] = np.frombuffer(data, array.dtype)
         return found
+
+    @cached_property
+    def _mapped(self) -> tuple[Array, Array]:
+        for file in self._files:
+            file.flush()
+        values, state = self._files
+        return np.memmap(values, self._dtype, "r"), np.memmap(state, np.uint8, "r")
+
+    def at(self, slots: Array) -> tuple[Array, Array]:
+        values, state = (np.asarray(each).take(slots, mode="clip") for each in self._mapped)
+        state[(slots < 0) | (slots >= self.length)] = ABSENT
+        return values, state
 
 
 @contextmanager

@@ -6,6 +6,7 @@ from itertools import groupby
 from typing import Any
 
 from refmodel.compare.result import Comparison, Comparisons, Difference
+from refmodel.diagnosis.findings.wording import numbered
 
 _MOST_RUNS = 8
 
@@ -65,39 +66,49 @@ def difference_rows(result: Comparison) -> list[tuple[object, ...]]:
 
 
 def pattern(result: Comparison) -> str | None:
+    """By how much the dump is wrong, in how many cases, and where."""
     found = result.pattern
     if found is None:
         return None
-    parts = [f"{found['cases']:,} of {result.cases:,} cases"]
+    cases = f"{found['cases']:,} of the {result.cases:,} cases"
+    if found["cases"] == result.cases:
+        cases = "every case" if result.cases > 1 else "its one case"
+    places = []
     if result.passes:
-        parts.append(f"passes {_runs(result.passes.wrong)} (there are {result.passes.count:,})")
-    for name, size in zip(("channels", "rows", "columns"), result.spec.shape, strict=True):
-        if len(found[name]) < size:
-            parts.append(f"{name} {_runs(found[name])} of {size}")
-        elif name == "channels" and size > 1:
-            parts.append("all channels")
-    if found["border"] is not None:
-        only = "only on the border" if not found["interior"] else "only in the interior"
-        mixed = f"{found['border']:,} on the border and {found['interior']:,} in the interior"
-        parts.append(mixed if found["border"] and found["interior"] else only)
-    if result.errors:
-        low, high = result.errors
-        size_text = f"{low:+,}" if low == high else f"{low:+,} to {high:+,}"
-        parts.append(f"the dump is off by {size_text} LSB")
-    return "; ".join(parts)
+        places.append(f"{numbered('pass', result.passes.wrong)} of {result.passes.count:,}")
+    for noun, size in zip(("channel", "row", "column"), result.spec.shape, strict=True):
+        if len(found[f"{noun}s"]) < size:
+            places.append(f"{numbered(noun, found[f'{noun}s'])} of {size}")
+    where = [f"only in {' and '.join(places)}"] if places else []
+    if found["border"] is not None and not (found["border"] and found["interior"]):
+        where.append("never on the border" if found["interior"] else "only on the border")
+    if not where and result.spec.size > 1:
+        where = ["all over the map" if result.spec.shape[1:] != (1, 1) else "in every channel"]
+    return ", ".join([f"the dump is {_amount(result)} in {cases}", *where])
 
 
-def _runs(numbers: list[int]) -> str:
-    runs = [[n for _, n in run] for _, run in groupby(enumerate(numbers), lambda p: p[1] - p[0])]
-    shown = [str(run[0]) if len(run) == 1 else f"{run[0]}-{run[-1]}" for run in runs[:_MOST_RUNS]]
-    return ", ".join(shown) + ", ..." * (len(runs) > _MOST_RUNS)
+def _amount(result: Comparison) -> str:
+    if result.errors is None:
+        return "unknown"
+    low, high = result.errors
+    if low < 0 < high:
+        return "1 LSB off either way" if high == -low == 1 else f"up to {max(high, -low):,} LSB off"
+    least, most = sorted((abs(low), abs(high)))
+    size = f"{least:,}" if least == most else f"{least:,} to {most:,}"
+    return f"{size} LSB too {'high' if high > 0 else 'low'}"
 
 
 def explanations(result: Comparison) -> list[list[dict[str, Any]]]:
     return [list(group) for _, group in groupby(result.causes, lambda cause: cause["explanation"])]
 
 
-def diagnosis(result: Comparison) -> Iterator[str]:
+def accounts_for(result: Comparison, finding: dict[str, Any]) -> str:
+    count, total = finding["explains"], result.mismatches
+    share = f"all {total:,}" if count == total else f"{count:,} of the {total:,}"
+    return f"This accounts for {share} wrong values."
+
+
+def diagnosis(result: Comparison, with_findings: bool = True) -> Iterator[str]:
     if result.guesses is None:
         if result.hint:
             yield f"Hint: {result.hint}."
@@ -105,8 +116,11 @@ def diagnosis(result: Comparison) -> Iterator[str]:
     if not result.causes:
         tried = f" None of {result.guesses:,} guesses reproduces the dump." * bool(result.guesses)
         yield f"Cause: unexplained.{tried}"
+        for finding in result.findings if with_findings else ():
+            yield f"Finding: {finding['text']}. {accounts_for(result, finding)}"
+            yield f"  Look at {finding['look_for']}."
         if result.hint:
-            yield f"  Hint: {result.hint}."
+            yield f"{'' if result.findings else '  '}Hint: {result.hint}."
     advised: set[str] = set()
     for number, causes in enumerate(explanations(result)):
         text = ", and ".join(cause["text"] for cause in causes)
@@ -121,6 +135,7 @@ def diagnosis(result: Comparison) -> Iterator[str]:
             if cause["fault"] not in advised:
                 advised.add(cause["fault"])
                 yield f"  Look at {cause['look_for']}."
+                yield f"  Remedy: {cause['remedy']}."
             if cause.get("option"):
                 yield f"  If that is meant, compare with {result.advised(cause['option'])}"
             if cause.get("option_needs"):
@@ -128,6 +143,9 @@ def diagnosis(result: Comparison) -> Iterator[str]:
         if settings := causes[-1]["set"]:
             options = " ".join(f"--set {shlex.quote(setting)}" for setting in settings)
             yield f"  If that is meant, generate with {options}"
+    if result.more_vectors:
+        aim = "tell these apart" if result.causes else "say more"
+        yield f"This dump cannot decide. To {aim}, simulate these cases: {result.more_vectors}"
 
 
 def summary(results: Comparisons) -> Iterator[str]:

@@ -1,12 +1,14 @@
 """A dump that differs from the model, and the few outputs of it that guesses are screened on."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from refmodel import seeded
+from refmodel.datapath import Positions
 from refmodel.faults.arrangement import Arrangement, delayed, rearrangements, slipped
 from refmodel.fixed import Array, Range
 from refmodel.memory import Storage
@@ -18,6 +20,9 @@ KNOWN, UNKNOWN, ABSENT = range(3)
 _FIRST_CASES = 3
 _WRONG_CASES = 4
 _NEAR_DELAYS = 8  # words
+_STRIP_VALUES = 1 << 20
+_SCREEN_VALUES = 1 << 15  # on which the arrangements of a dump are first told apart
+_FARTHEST_DELAY = 1 << 20  # slots that are searched for a stretch of the first case
 _SIGNATURE = 12  # values that are looked for, to find a longer delay
 
 
@@ -29,6 +34,9 @@ class Dump(Protocol):
 
     def slots(self, start: int, count: int) -> tuple[Array, Array]:
         """Values, and KNOWN, UNKNOWN or ABSENT for each. `start` may be anywhere."""
+
+    def at(self, slots: Array) -> tuple[Array, Array]:
+        """The same for any slots."""
 
 
 class Seen(NamedTuple):
@@ -65,22 +73,26 @@ class Mismatch:
     """The first that differs."""
 
     def seen(self, way: Arrangement, first: int, count: int) -> Seen:
-        """Some cases of the dump, if it is arranged in this way."""
-        delay = 0 if way.by_case else way.delay
-        parts = self.dump.slots(first * way.stride + delay, count * way.stride)
-        place = way.positions + way.delay if way.by_case else way.positions
-        values, state = (part.reshape(count, -1).take(place, axis=1, mode="clip") for part in parts)
-        if way.by_case:
-            state[:, (place < 0) | (place >= way.stride)] = ABSENT
+        """Some cases of the dump, if it is arranged in this way. It is read in strips of rows."""
+        channels, rows, columns = way.order.shape
+        cases, channel, row, column = np.indices((count, channels, rows, columns), sparse=True)
+        step = max(_STRIP_VALUES // (count * channels * columns), 1)
+        strips = [
+            self.seen_at(way, first + cases, channel, row[:, :, n : n + step], column)
+            for n in range(0, rows, step)
+        ]
+        return Seen(*(np.concatenate(parts, axis=2) for parts in zip(*strips, strict=True)))
+
+    def seen_at(self, way: Arrangement, case: Array, *index: Array) -> Seen:
+        """Some elements, by their channel, row and column."""
+        place = way.slot(*index)
+        usual = case * way.stride + place
+        slots = usual + way.delay
         if way.start:
-            slots = np.add.outer(np.arange(first, first + count) * way.stride, way.positions)
-            state[slots < way.start - way.delay] = ABSENT
-            usual, is_early = (
-                self.seen(replace(way, delay=0, start=0), first, count),
-                slots < way.start,
-            )
-            values[is_early], state[is_early] = usual.values[is_early], usual.state[is_early]
-        return Seen(values, state)
+            slots = np.where(usual < way.start, usual, np.where(slots < way.start, -1, slots))
+        if way.by_case:
+            slots = np.where((place + way.delay < 0) | (place + way.delay >= way.stride), -1, slots)
+        return Seen(*self.dump.at(slots))
 
 
 class Evidence:
@@ -101,8 +113,9 @@ class Evidence:
 
     def _keep(self, case: int, maps: Maps, at: int) -> None:
         self._cases[case] = {name: values[at].copy() for name, values in maps.items()}
+        self.__dict__.pop("maps", None)
 
-    @property
+    @cached_property
     def maps(self) -> Maps:
         cases = [self._cases[case] for case in sorted(self._cases)]
         return {name: np.stack([maps[name] for maps in cases]) for name in cases[0]}
@@ -110,6 +123,23 @@ class Evidence:
     def seen(self, way: Arrangement) -> Seen:
         parts = [self._mismatch.seen(way, case, 1) for case in sorted(self._cases)]
         return Seen(*map(np.concatenate, zip(*parts, strict=True)))
+
+    def seen_at(self, way: Arrangement, numbers: Array) -> Seen:
+        """At these positions of `maps`, as [position, channel, 1]."""
+        channels, rows, columns = way.order.shape
+        at = Positions.numbered(numbers, rows, columns)
+        case, channel = np.array(sorted(self._cases))[at.case], np.arange(channels)[:, None]
+        return self._mismatch.seen_at(way, case, channel, at.row, at.column)
+
+    def screen(self, way: Arrangement) -> tuple[Seen, Array]:
+        """The dump and the golden values at positions from all over these cases."""
+        golden = self.maps[self._mismatch.target]
+        count, most = golden[:, 0].size, max(_SCREEN_VALUES // golden.shape[1], 1)
+        numbers = np.arange(count)
+        if count > most:
+            numbers = seeded.integers("screen", Range(0, count - 1), (most,)).astype(np.int64)
+        at = Positions.numbered(numbers, *golden.shape[2:])
+        return self.seen_at(way, numbers), at.pick(golden)[..., 0]
 
     def first_wrong(self, way: Arrangement) -> tuple[Maps, Seen]:
         """The case of the first point, alone."""
@@ -176,7 +206,7 @@ class Evidence:
 
     def _found_delays(self, usual: Arrangement) -> Iterator[int]:
         """Look in the dump for a lively stretch from the second half of the first case."""
-        golden = usual.spread(self._cases[0][self._mismatch.target][None])[0]
+        golden = usual.spread(self._cases[0][self._mismatch.target][None])[0][:_FARTHEST_DELAY]
         size = min(_SIGNATURE, len(golden) // 2)
         if size < 4:
             return
@@ -201,5 +231,5 @@ def _keeps_most(usual: Arrangement, delay: int) -> bool:
     """Of a case's elements: where most slots are empty, a small delay can lose them all."""
     if 2 * abs(delay) >= usual.stride:
         return False
-    place = usual.positions + delay
+    place = usual.landmarks + delay
     return 2 * int(np.count_nonzero((place >= 0) & (place < usual.stride))) > place.size

@@ -8,7 +8,7 @@ from refmodel.datapath import Node
 from refmodel.diagnosis import pairs
 from refmodel.faults.arrangement import Arrangement
 from refmodel.faults.fault import Planted
-from refmodel.faults.kinds import LOOK_FOR
+from refmodel.faults.kinds import advice
 from refmodel.faults.records import record
 from refmodel.faults.sentences import sentence
 from refmodel.faults.settings import settings
@@ -43,7 +43,7 @@ class Guess:
         records = [r | {"set": values, "text": ", and ".join([r["text"], *notes])} for r in records]
         if self.way.kind:
             records.insert(0, self.way.record(target) | {"option": self.way.option})
-        return [each | {"look_for": LOOK_FOR[each["fault"]]} for each in records]
+        return [each | advice(each["fault"]) for each in records]
 
     def words(self, target: str) -> str:
         return ", and ".join(each["text"] for each in self.records(target, []))

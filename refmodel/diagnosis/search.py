@@ -1,7 +1,7 @@
 """Naming the faults that reproduce a dump exactly. The simplest kinds of guess are tried first."""
 
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from math import log2, prod
@@ -12,12 +12,19 @@ import numpy as np
 from refmodel.datapath import ForceBit
 from refmodel.diagnosis import pairs
 from refmodel.diagnosis.evidence import KNOWN, UNKNOWN, Mismatch, Seen
+from refmodel.diagnosis.findings.accounts import Account, Finding
+from refmodel.diagnosis.findings.sample import Sample
+from refmodel.diagnosis.findings.survey import Survey
 from refmodel.diagnosis.guess import Guess
+from refmodel.diagnosis.thinning import thinned
 from refmodel.diagnosis.trials import MOST_EXPLANATIONS, Trials
 from refmodel.faults import catalogue
 from refmodel.faults.arrangement import Arrangement
+from refmodel.faults.catalogue.registers import clamped
 from refmodel.faults.fault import Planted
+from refmodel.faults.kinds import SYMPTOM, advice, look_for
 from refmodel.faults.proofs import Prover
+from refmodel.faults.sentences import sentence
 from refmodel.faults.subject import completed, subjects
 from refmodel.fixed import Array, Range
 from refmodel.memory import Storage
@@ -29,6 +36,10 @@ _PAIR_POINTS = 2
 _PAIR_LAYERS = 2
 _ALLOWANCE = 1.0e6  # microseconds' worth of pairs, for a layer of up to _SMALL_LAYER products
 _SMALL_LAYER = 2e7
+_LEAST_WRONG = 3  # values; fewer would fit some rare fault, or some pair, by luck
+_RARE_NODES = 6  # whose rare faults are tried, the nearest first
+_PARTIAL_GUESSES = 4  # that are replayed to see whether they hold in a region
+_LEAST_CASES = 64  # in a further set
 _SHARED_PRODUCTS = 1 << 30
 _NEARER = 0.7  # how much closer another arrangement must bring the dump
 _HINT_SHARE = 4  # a hint leaves less than one mismatch in this many
@@ -62,6 +73,7 @@ class _Singles(NamedTuple):
     faults: list[Planted]
     outputs: Array  # [position, channel, fault]
     seen: dict[Arrangement, Seen]
+    golden: Array
 
 
 class Diagnoser:
@@ -77,6 +89,7 @@ class Diagnoser:
         circuit, batches = subjects(self._network, files), mismatch.batches
         self._subjects = [subject for subject in circuit if subject.layer.name in suspects]
         mismatch = replace(mismatch, batches=lambda: (completed(circuit, m) for m in batches()))
+        self._mismatch, self._circuit, self._loop_order = mismatch, circuit, loop_order
         self._trials = Trials(mismatch, circuit)
         self._evidence = self._trials.evidence
         self._usual = Arrangement.of(mismatch.storage)
@@ -86,30 +99,101 @@ class Diagnoser:
     def run(self) -> Diagnosis:
         count, values = self._dump.known, self._dump.values
         if values is None:
-            return Diagnosis([], _ALL_UNKNOWN, 0)
+            return self._unexplained(_ALL_UNKNOWN, tried=0)
         golden = self._evidence.maps[self._target]
         if count > 1 and values.low == values.high and golden.min() != golden.max():
-            return Diagnosis([], _CONSTANT.format(values.low), 0)  # far too many faults would fit
+            return self._unexplained(_CONSTANT.format(values.low), tried=0)  # too many faults fit
 
         found = self._only_moved()
         one = self._trials.probe(np.zeros(1, int))
         points = min(max(_PROBE_CELLS // max(*one.cells.values(), 1), _POINTS.low), _POINTS.high)
         self._evidence.choose_points(self._way, points)
-        searches = [self._one, self._in_every_layer, self._one_and_moved]
-        searches += [partial(self._two, way) for way in dict.fromkeys((self._way, self._usual))]
-        for search in (*searches, self._in_two_layers) if self._evidence.points else ():
-            found = found or self._trials.confirmed(search())
+        found = found or self._first_of((self._one, self._in_every_layer, self._one_and_moved))
+        if not found and self._sample.count < _LEAST_WRONG and self._sample.is_whole:
+            return self._unexplained(None, self._tried)
+        found = found or self._first_of([self._one_rare])
+        if not found and (cause := self._survey.cause):
+            return self._fitted(cause)
+        if not found and not self._survey.is_settled:
+            ways = dict.fromkeys((self._way, self._usual))
+            found = self._first_of(
+                [*(partial(self._two, way) for way in ways), self._in_two_layers]
+            )
         if not found:
-            return Diagnosis([], self._hint(), self._tried)
+            return self._unexplained(self._hint(), self._tried)
         if self._could_be_luck:
-            words = found[0].words(self._target)
-            return Diagnosis([], f'"{words}" fits, but so few values fit many things', self._tried)
+            hint = f'"{found[0].words(self._target)}" fits, but so few values fit many things'
+            return Diagnosis([], hint, self._tried, wanted=self._more_cases("mixed"))
         causes = [
             record | {"explanation": number}
             for number, guess in enumerate(found, 1)
             for record in guess.records(self._target, self._trials.settings(guess))
         ]
-        return Diagnosis(causes, None, self._tried)
+        wanted = self._more_cases("random") if self._trials.are_told_apart(found) else ()
+        return Diagnosis(causes, None, self._tried, wanted=wanted)
+
+    def _first_of(self, searches: Sequence[Callable[[], list[Guess]]]) -> list[Guess]:
+        for search in searches if self._evidence.points else ():
+            if found := self._trials.confirmed(search()):
+                return found
+        return []
+
+    def _fitted(self, cause: Finding) -> Diagnosis:
+        assert cause.fault
+        layer = cause.layer or self._target
+        text = cause.text if cause.layer else f"in {layer}, {cause.text}"
+        record = {"fault": cause.fault, "layer": layer, "text": text, "set": [], "explanation": 1}
+        return Diagnosis(
+            [advice(cause.fault) | record | {"look_for": cause.look_for}], None, self._tried
+        )
+
+    def _unexplained(self, hint: str | None, tried: int) -> Diagnosis:
+        survey = self._survey if tried else Survey(self._sample, ())
+        findings, wanted = survey.findings(), tuple[str, ...]()
+        if survey.cases_needed and not survey.is_explained:
+            wanted = self._more_cases("random", survey.cases_needed)
+        elif not findings and self._sample.count < 2 * _MARGIN_BITS:
+            wanted = self._more_cases("mixed")
+        return Diagnosis([], hint, tried, [finding.as_json() for finding in findings], wanted)
+
+    def _more_cases(self, stimulus: str, count: int = 0) -> tuple[str, ...]:
+        count = count or max(4 * self._mismatch.cases, _LEAST_CASES)
+        return "--stimulus", stimulus, "--cases", str(count)
+
+    @cached_property
+    def _sample(self) -> Sample:
+        return Sample.of(self._mismatch, self._circuit, self._loop_order)
+
+    @cached_property
+    def _survey(self) -> Survey:
+        return Survey(self._sample, self._partial_guesses())
+
+    def _partial_guesses(self) -> Iterator[Account]:
+        """Faults that give most of the wrong values of the probe, and so may hold in a region."""
+        if not self._evidence.points or self._way.kind or self._sample.count < _LEAST_WRONG:
+            return
+        scored: list[tuple[int, int, int, Planted]] = []
+        for faults, outputs, seen, golden in (self._singles, self._rare):
+            wrong = seen[self._usual].wrong(golden)
+            fits = ~seen[self._usual].wrong(outputs)
+            explained, spoiled = (fits & wrong).sum(axis=(0, 1)), (~fits & ~wrong).sum(axis=(0, 1))
+            for n in np.flatnonzero(2 * explained > wrong.sum()):
+                scored.append((-explained[n], spoiled[n], len(scored), faults[n]))
+        for *_, planted in sorted(scored)[:_PARTIAL_GUESSES]:
+            kind, outputs = (
+                planted.fault.kind,
+                self._trials.outputs(Guess.of(self._usual, planted), self._sample.maps),
+            )
+            words = sentence(planted)
+            yield Account(
+                SYMPTOM.get(kind, "weights"),
+                words,
+                look_for(kind),
+                outputs,
+                False,
+                kind,
+                planted.layer,
+            )
 
     @property
     def _could_be_luck(self) -> bool:
@@ -122,10 +206,9 @@ class Diagnoser:
     @cached_property
     def _way(self) -> Arrangement:
         """The usual arrangement, unless another brings the dump much nearer to the model."""
-        golden = self._evidence.maps[self._target]
 
         def gap(way: Arrangement) -> float:
-            seen = self._evidence.seen(way)
+            seen, golden = self._evidence.screen(way)
             if (seen.state == UNKNOWN).any() or not (seen.state == KNOWN).any():
                 return np.inf
             return float(seen.distance(golden).sum() / (seen.state == KNOWN).sum())
@@ -155,33 +238,51 @@ class Diagnoser:
             for subject in self._subjects
         }
 
+    def _probed(
+        self, by_node: Mapping[str, list[Planted]], ways: Sequence[Arrangement]
+    ) -> _Singles:
+        probe = self._trials.probe(self._evidence.numbers())
+        golden = probe.pick(self._evidence.maps[self._target])
+        seen = {way: self._trials.seen_at(probe, way) for way in ways}
+        faults, chunks = [], [golden[..., :0]]
+        for name in (name for name in by_node if by_node[name] and probe.reaches(name)):
+            own = by_node[name]
+            if name == self._target:
+                own = thinned(own, self._evidence.maps, probe.numbers, seen[self._way])
+            faults += own
+            chunks += probe.outputs(name, [fault.node for fault in own])
+        return _Singles(faults, np.concatenate(chunks, axis=2), seen, golden)
+
     @cached_property
     def _singles(self) -> _Singles:
-        probe = self._trials.probe(self._evidence.numbers())
-        faults, chunks = [], [probe.pick(self._evidence.maps[self._target])[..., :0]]
-        for layer in filter(probe.reaches, self._faults):
-            faults += self._faults[layer]
-            chunks += probe.outputs(layer, [fault.node for fault in self._faults[layer]])
-        seen = {way: self._trials.seen_at(probe, way) for way in self._ways}
-        return _Singles(faults, np.concatenate(chunks, axis=2), seen)
+        return self._probed(self._faults, self._ways)
+
+    @cached_property
+    def _rare(self) -> _Singles:
+        nearest = dict.fromkeys(fault.subject for fault in self._ranked(self._way))
+        by_node = {each.name: catalogue.rare_faults(each) for each in list(nearest)[:_RARE_NODES]}
+        if self._target in by_node and self._dump.values:
+            by_node[self._target] += clamped(self._sample.subject, self._dump.values)
+        return self._probed(by_node, list(dict.fromkeys((self._usual, self._way))))
 
     def _ranked(self, way: Arrangement) -> list[Planted]:
         """The single faults, nearest to the dump first."""
-        faults, outputs, seen = self._singles
+        faults, outputs, seen, _ = self._singles
         distances = seen[way].distance(outputs).sum(axis=(0, 1))
         return [faults[n] for n in distances.argsort(kind="stable")]
 
     def _only_moved(self) -> list[Guess]:
         golden = self._evidence.maps[self._target]
-        ways = [way for way in self._ways[1:] if not self._evidence.seen(way).wrong(golden).any()]
+        ways = [way for way in self._ways[1:] if not Seen.wrong(*self._evidence.screen(way)).any()]
+        ways = [way for way in ways if not self._evidence.seen(way).wrong(golden).any()]
         found = self._trials.replayed([Guess.of(way) for way in ways[: 2 * MOST_EXPLANATIONS]])
         overall = {guess.way.delay for guess in found if not guess.way.by_case}
         return [g for g in found if not (g.way.by_case and g.way.delay in overall)][
             :MOST_EXPLANATIONS
         ]
 
-    def _one_under(self, ways: Sequence[Arrangement]) -> list[Guess]:
-        faults, outputs, seen = self._singles
+    def _one_under(self, singles: _Singles, ways: Sequence[Arrangement]) -> list[Guess]:
+        faults, outputs, seen, _ = singles
         self._tried += len(faults) * len(ways)
         return [
             Guess.of(way, faults[n])
@@ -192,13 +293,19 @@ class Diagnoser:
         ]
 
     def _one(self) -> list[Guess]:
-        return self._one_under([self._usual])
+        return self._one_under(self._singles, [self._usual])
+
+    def _one_rare(self) -> list[Guess]:
+        return self._one_under(self._rare, list(self._rare.seen))
 
     def _one_and_moved(self) -> list[Guess]:
-        return self._one_under(sorted(self._ways[1:], key=lambda way: way is not self._way))
+        ways = sorted(self._ways[1:], key=lambda way: way is not self._way)
+        return self._one_under(self._singles, ways)
 
     def _in_every_layer(self) -> list[Guess]:
         """The same fault in each layer that can have it, as when the layers share their RTL."""
+        if len(self._subjects) < 2:
+            return []
         groups: dict[tuple[object, ...], list[Planted]] = defaultdict(list)
         for planted in (fault for faults in self._faults.values() for fault in faults):
             fault, subject = planted.fault, planted.subject
@@ -255,6 +362,8 @@ class Diagnoser:
 
     def _hint(self) -> str | None:
         """The nearest guess, if it accounts for most of what is wrong."""
+        if self._sample.is_large:
+            return None
         maps, seen = self._evidence.maps, self._evidence.seen(self._usual)
         nearest = self._ranked(self._way)[:2] if self._evidence.points else []
         guesses = [Guess.of(self._way)] * bool(self._way.kind)

@@ -10,6 +10,7 @@ from contextlib import suppress
 
 import numpy as np
 
+from refmodel import seeded
 from refmodel.diagnosis.evidence import KNOWN, Evidence, Mismatch, Seen
 from refmodel.diagnosis.guess import Guess
 from refmodel.errors import RefmodelError
@@ -23,6 +24,7 @@ from refmodel.network.settings import changed
 
 MOST_EXPLANATIONS = 8
 _ROUNDS = 12
+_RANDOM_CASES, _RANDOM_VALUES = 64, 1 << 16  # on which several causes are compared
 
 
 class Trials:
@@ -42,7 +44,7 @@ class Trials:
         return Probe(self._circuit, maps, self._target, numbers, faulty)
 
     def seen_at(self, probe: Probe, way: Arrangement) -> Seen:
-        return Seen(*map(probe.pick, self.evidence.seen(way)))
+        return self.evidence.seen_at(way, probe.numbers)
 
     def screened(self, guesses: Sequence[Guess], points: int | None = None) -> list[Guess]:
         """Those that are right at the evidence's first points."""
@@ -89,6 +91,24 @@ class Trials:
             if not replays:
                 break
         return list(replays)
+
+    def are_told_apart(self, guesses: Sequence[Guess]) -> bool:
+        """Whether random inputs give different outputs under some two of these."""
+        size = max(spec.size for spec in self._network.specs.values())
+        count = min(_RANDOM_VALUES // size, _RANDOM_CASES)
+        if len(guesses) < 2 or not count or any(guess.way.kind for guess in guesses):
+            return False
+        golden = self.evidence.maps
+        inputs = {name: values[np.arange(count) % len(values)] for name, values in golden.items()}
+        for name in (name for name in self._network.inputs if name in golden):
+            type, shape = self._network.specs[name].type, inputs[name].shape
+            inputs[name] = seeded.integers(name, type.range, shape).astype(type.dtype)
+        # With every node counted as faulty, all of them are run on the new inputs.
+        models = {subject.name: subject.model for subject in self._circuit}
+        first, *others = (
+            Replay(self._circuit, models | dict(g.nodes))(inputs)[self._target] for g in guesses
+        )
+        return any(not np.array_equal(first, other) for other in others)
 
     def settings(self, guess: Guess) -> list[str]:
         """The guess's `--set` values, if under them the model really does what the guess does."""

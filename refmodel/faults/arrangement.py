@@ -2,7 +2,9 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import permutations
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -13,6 +15,8 @@ from refmodel.memory import Storage
 from refmodel.order import MAP_AXES, Order, Term
 
 _WEIGHT_ORDERS = ("ohwi", "hwio", "iohw", "hwoi", "ihwo")
+_LANDMARKS = 1 << 14
+_STRIDE = (1 << 31) - 1  # a prime, whose multiples visit every element of a tensor
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,17 +26,36 @@ class Arrangement:
     kind: str | None  # None: as they should be
     words: str
     option: str  # of `compare`, under which such a dump is read rightly
-    positions: Array  # each element's slot within its case
+    order: Order
     stride: int  # slots from one case to the next
     delay: int = 0  # slots by which everything is late
     by_case: bool = False  # what is delayed past the end of a case is lost
     start: int = 0  # the first slot that is delayed
-    copies: tuple[Array, Array] | None = None  # slots that repeat others, and those others
+    reversed_lanes: int = 1  # slots of a word, if they are in the other order
 
     @classmethod
     def of(cls, storage: Storage) -> "Arrangement":
-        order, stride = storage.order, storage.depth * storage.lanes
-        return cls(None, "", "", order.positions, stride, copies=order.copies)
+        return cls(None, "", "", storage.order, storage.depth * storage.lanes)
+
+    def slot(self, *index: Array) -> Array:
+        """Of these elements, within their case."""
+        slot, lanes = self.order.slot(*index), self.reversed_lanes
+        slot = slot + lanes - 1 - 2 * (slot % lanes) if lanes > 1 else slot
+        return np.broadcast_to(slot, np.broadcast(*index).shape)
+
+    @cached_property
+    def positions(self) -> Array:
+        """Each element's slot."""
+        if self.reversed_lanes == 1:
+            return self.order.positions
+        return self.slot(*np.indices(self.order.shape, sparse=True))
+
+    @cached_property
+    def landmarks(self) -> Array:
+        """The slots of all the elements or, if they are many, of enough to tell orders apart."""
+        size = prod(self.order.shape)
+        numbers = np.arange(min(size, _LANDMARKS)) * _STRIDE % size
+        return self.slot(*np.unravel_index(numbers, self.order.shape))
 
     def record(self, layer: str) -> dict[str, Any]:
         assert self.kind
@@ -43,8 +66,8 @@ class Arrangement:
         """Cases as [case, slot]."""
         slots = np.full((len(values), self.stride), fill, values.dtype)
         slots[:, self.positions] = values
-        if self.copies:
-            slots[:, self.copies[0]] = slots[:, self.copies[1]]
+        copies, own = self.order.copies
+        slots[:, copies] = slots[:, own]
         return slots
 
 
@@ -59,22 +82,19 @@ def rearrangements(storage: Storage, *others: Order) -> Iterator[Arrangement]:
         ]
     else:
         orders = [Order.parse(name, order.axes, order.shape) for name in ("oihw", *_WEIGHT_ORDERS)]
-    seen = [order.positions]
+    usual = Arrangement.of(storage)
     if lanes > 1:
         other = "high" if storage.lane_order == "low" else "low"
-        swapped = order.positions + lanes - 1 - 2 * (order.positions % lanes)
         words = f"with the lanes of each word in the other order ({other})"
-        yield Arrangement(
-            "lane_order", words, f"--lane-order {other}", swapped, storage.depth * lanes
-        )
+        option = f"--lane-order {other}"
+        yield replace(usual, kind="lane_order", words=words, option=option, reversed_lanes=lanes)
+    seen = [usual.landmarks]
     for new in (*orders, *others):
-        if not any(np.array_equal(new.positions, positions) for positions in seen):
-            seen.append(new.positions)
-            words, stride = (
-                f"in the order {_varying(new)}, not {_varying(order)}",
-                -(-new.slots // lanes) * lanes,
-            )
-            yield Arrangement("layout", words, f"--layout {new}", new.positions, stride)
+        words = f"in the order {_varying(new)}, not {_varying(order)}"
+        way = Arrangement("layout", words, f"--layout {new}", new, -(-new.slots // lanes) * lanes)
+        if not any(np.array_equal(way.landmarks, landmarks) for landmarks in seen):
+            seen.append(way.landmarks)
+            yield way
 
 
 def _varying(order: Order) -> str:
@@ -89,7 +109,7 @@ def delayed(storage: Storage, slots: int, by_case: bool, stride: int | None = No
     words += " in each case" * by_case
     option = f"--skip {count}" if slots > 0 and unit == "word" and not by_case else ""
     return Arrangement(
-        "latency", words, option, usual.positions, stride or usual.stride, slots, by_case
+        "latency", words, option, usual.order, stride or usual.stride, slots, by_case
     )
 
 

@@ -31,6 +31,11 @@ def fault(kind: str, arguments: tuple[Hashable, ...], *edits: Edit, **flags: Any
     return Fault(kind, arguments, edits, **flags)
 
 
+def rare(kind: str, words: str, *edits: Edit) -> Fault:
+    """A guess that diagnosis tries only by itself, once the usual ones have failed."""
+    return Fault(kind, (words,), edits, graded=False, words=words)
+
+
 class Changed(NamedTuple):
     """Which parts of its node a fault changes."""
 

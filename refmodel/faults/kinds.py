@@ -33,3 +33,64 @@ LOOK_FOR = {
     "latency": "the delay of valid against the data, and when the testbench starts to write",
     "stuck_bit": "an unconnected or undriven bit, or a bus that is too narrow",
 }
+
+_NEVER_GRADED = {
+    "most_negative": "a negation or a magnitude in the multiplier, which needs one more bit",
+    "packing": "the fields of a word that neighbours share, and the sign of the lower one",
+}
+
+REMEDY = {
+    "rounding": "round as the model does, and only where it does",
+    "overflow": "keep every bit up to the last limit, and there use the model's overflow rule",
+    "accumulator_width": "widen that register to the width that the sum needs",
+    "accumulator_not_cleared": "load the accumulator with the bias, or zero, for each output",
+    "product_rounding": "add the products at the precision that the model gives them",
+    "tap_dropped": "let the loop and the accumulator's enable cover every tap",
+    "spare_lanes": "mask the lanes past the end of the last tile, or give them zero weights",
+    "operand_width": "widen that port or wire until it holds every value",
+    "signedness": "declare both operands with the model's signedness, and extend them by it",
+    "logical_shift": "use >>> on a signed operand",
+    "pool_divide": "divide the finished sum once, by the model's count",
+    "shift": "correct the shift count by that many bits",
+    "bias_missing": "load the bias, and add it once to each output",
+    "bias_position": "add the bias once, at the point where the model adds it",
+    "bias_alignment": "shift the bias to the sum's binary point before adding it",
+    "kernel_flipped": "reverse that count of the weight address, or store the kernel flipped",
+    "kernel_transposed": "exchange row and column in the weight address",
+    "padding": "give every cell outside the map the model's padding, on all four sides",
+    "window_offset": "start each window at output * stride - padding, and step by the dilation",
+    "activation": "apply the model's activation and limits, after the zero point",
+    "comparison": "make the comparison as strict as the model's",
+    "loop_order": "add the terms in the model's order",
+    "pool_channel": "add the output's channel to the input address",
+    "pool_mode": "select the model's pooling mode",
+    "zero_point": "subtract each operand's zero point once, and add the output's once",
+    "channel_scale": "address these constants by the output's whole channel number",
+    "address": "make that counter wide enough, and step it as the memory is laid out",
+    "layout": "nest the address counters as the file is laid out",
+    "lane_order": "take a word's elements from the other end",
+    "latency": "delay valid by as much as the data, and write one word for each handshake",
+    "stuck_bit": "connect that bit, or widen the bus",
+    "most_negative": "give the magnitude one more bit, or keep that value out of the data",
+    "packing": "extend each field by its own sign, and add the lower one's sign to the upper",
+}
+
+SYMPTOM = {
+    **dict.fromkeys(("rounding", "product_rounding", "overflow", "accumulator_width"), "residue"),
+    **dict.fromkeys(("stuck_bit", "logical_shift", "operand_width", "signedness"), "residue"),
+    **dict.fromkeys(("bias_missing", "bias_position", "bias_alignment", "zero_point"), "offset"),
+    **dict.fromkeys(("shift", "pool_divide", "channel_scale"), "gain"),
+    **dict.fromkeys(("padding", "activation", "comparison", "pool_mode"), "region"),
+    "accumulator_not_cleared": "offset",
+    "pool_channel": "copied",
+}
+"""The kind of finding that a fault is, where it explains only some values. Others are `weights`."""
+
+
+def look_for(kind: str) -> str:
+    return (LOOK_FOR | _NEVER_GRADED)[kind]
+
+
+def advice(kind: str) -> dict[str, str]:
+    """The keys of a cause that say where to look, and what to do."""
+    return {"look_for": look_for(kind), "remedy": REMEDY.get(kind, "do as the model does there")}

@@ -118,7 +118,7 @@ class Probe:
         """
         self._subjects, self._maps, self._target = {s.name: s for s in circuit}, maps, target
         self._nodes = {s.name: s.model for s in circuit} | dict(faulty or {})
-        self._numbers = {target: at}
+        self.numbers, self._numbers = at, {target: at}
         self._places: dict[str, list[tuple[Places, Array]]] = {}
         self._combined: dict[str, Combined] = {}
         self.cells: dict[str, int] = {}

@@ -64,7 +64,7 @@ def test_a_mismatch_is_placed_and_given_as_stored_and_as_real(cli, golden):
     assert result["first"][0].items() >= wanted.items()
     assert (result["mismatches"], result["causes"]) == (1, [])
     text = cli("compare set dump.hex", status=1).stdout
-    for words in ("1023 (255.75)", "channels 1 of 2", "only on the border", "unexplained"):
+    for words in ("1023 (255.75)", "channel 1 of 2", "only on the border", "unexplained"):
         assert words in text
 
 

@@ -243,7 +243,10 @@ def test_noise_gets_no_cause(vectors, diagnose, layer):
         golden * 0 + 127,
         np.full(golden.shape, None),
     ):
-        assert diagnose(vectors(layer), values).causes == []
+        result = diagnose(vectors(layer), values)
+        assert result.causes == []
+        is_constant = len(set(np.ravel(values).tolist())) == 1
+        assert [finding["kind"] for finding in result.findings] == ["unwritten"] * is_constant
 
 
 def test_a_fault_that_fits_all_but_one_value_is_only_a_hint(vectors, diagnose):

@@ -2,8 +2,10 @@
 
 from refmodel.faults.catalogue import (
     addressing,
+    memories,
     operands,
     output,
+    registers,
     spare_lanes,
     stages,
     sums,
@@ -29,3 +31,9 @@ def faults(subject: Subject, graded_only: bool) -> list[Planted]:
     found = [fault for family in _FAMILIES for fault in family(subject)]
     found.sort(key=lambda fault: (not fault.graded, _KIND_ORDER[fault.kind]))
     return [Planted(subject, fault) for fault in found if fault.graded or not graded_only]
+
+
+def rare_faults(subject: Subject) -> list[Planted]:
+    """The rest of the walk: every width on every wire, and every address of every memory."""
+    families = (*registers.FAMILIES, *memories.FAMILIES)
+    return [Planted(subject, fault) for family in families for fault in family(subject)]

@@ -67,7 +67,7 @@ def rounding_inside(subject: Subject) -> Iterator[Fault]:
         return
     half = Offset(Parameter.of(1 << dropped - 1), role="half")
     floors = change((*STAGES, scale.label), rounding=Rounding.FLOOR)
-    for bits in _narrower(bounds.partial.range.signed_bits):
+    for bits in narrower(bounds.partial.range.signed_bits):
         wraps = Limit(NumberType(True, bits, bounds.fraction), table="accumulator", role="limit")
         edit = Insert(STAGES, (half, wraps), 0)
         yield fault("accumulator_width", ("with half", bits), edit, floors, graded=False)
@@ -86,7 +86,7 @@ def partial_sums(subject: Subject) -> Iterator[Fault]:
         is_whole, name = len(exact.steps) == 1, tuple(map(str, taps.terms[-loops:]))
         if not is_whole and exact.steps.shape[1] == 1:
             continue
-        for bits in _narrower(exact.inside.given.range.signed_bits):
+        for bits in narrower(exact.inside.given.range.signed_bits):
             for overflow in _RULES:
                 cast = Cast(NumberType(True, bits, bounds.term_fraction), overflow=overflow)
                 stages = cast_stages(cast, "levels.1")
@@ -127,7 +127,7 @@ def _per_step(sum: Reduce) -> Iterator[Fault]:
     is_by_channel = (
         str(taps) == "channel,i,j" and not sum.levels and len(loops) > 1 and loops[0] == 1
     )
-    for bits in _narrower(bounds.partial.range.signed_bits):
+    for bits in narrower(bounds.partial.range.signed_bits):
         type = NumberType(True, bits, bounds.fraction)
         for count in dict.fromkeys((*loops[:1], *loops[-1:])):
             for overflow in _RULES:
@@ -144,7 +144,7 @@ def _per_step(sum: Reduce) -> Iterator[Fault]:
             )
 
 
-def _narrower(needed: int) -> list[int]:
+def narrower(needed: int) -> list[int]:
     near = range(needed - 1, max(needed - 1 - _NARROWER_BITS, 1), -1)
     return list(dict.fromkeys((*near, *(bits for bits in _USUAL_WIDTHS if bits < needed))))
 

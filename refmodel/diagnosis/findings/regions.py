@@ -1,0 +1,204 @@
+"""The simplest region that holds some values of a dump, and leaves out the others.
+
+A region is where a few parts meet. Each part must save more bits, in saying which values are the
+chosen ones, than it takes to name, so chance gives no region.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import reduce
+from math import log2
+from typing import NamedTuple
+
+import numpy as np
+
+from refmodel.diagnosis.findings import places
+from refmodel.diagnosis.findings.places import Counter, Firmness, Part, Places
+from refmodel.diagnosis.findings.wording import counted, numbered, plural, runs
+from refmodel.fixed import Array
+
+_MOST_PARTS = 3
+_MARGIN_BITS = 12
+_LEAST_SHARE = 0.9  # of the chosen values that a part holds
+_FAINT = 0.1  # of the highest rate, below which a number of a counter has only strays
+_LONGEST_PERIOD = 32  # beyond which only powers of two are tried
+_MOST_LISTED = 8
+
+
+@dataclass(frozen=True)
+class Region:
+    parts: tuple[Part, ...]
+
+    @property
+    def words(self) -> str:
+        return ", in ".join(part.words for part in self.parts)
+
+    @property
+    def mask(self) -> Array:
+        return reduce(np.logical_and, (part.mask for part in self.parts))
+
+    @property
+    def bits(self) -> float:
+        return sum(part.bits for part in self.parts)
+
+    @property
+    def firmness(self) -> Firmness:
+        return min(part.firmness for part in self.parts)
+
+
+class _Choice(NamedTuple):
+    """Some of a counter's numbers."""
+
+    words: str
+    look_for: str
+    chosen: Array
+    bits: float
+    firmness: Firmness = Firmness.BUILT
+
+
+def find(
+    where: Places, chosen: Array, others: Array, least: Firmness = Firmness.VALUES
+) -> Region | None:
+    """Values that are in neither mask say nothing."""
+    parts: list[Part] = []
+    while len(parts) < _MOST_PARTS and others.any() and chosen.any():
+        part = _best_part(where, chosen, others, least, is_first=not parts)
+        if part is None:
+            break
+        parts.append(part)
+        chosen, others = chosen & part.mask, others & part.mask
+    return Region(tuple(parts)) if parts else None
+
+
+def _best_part(
+    where: Places, chosen: Array, others: Array, least: Firmness, is_first: bool
+) -> Part | None:
+    """Within a region, a channel or a value that shows no errors most often just hides them."""
+    least = least if is_first else max(least, Firmness.LISTED)
+    totals = int(np.count_nonzero(chosen)), int(np.count_nonzero(others))
+    sums: dict[tuple[int, ...], list[Array]] = {}
+
+    def summed(shape: tuple[int, ...]) -> list[Array]:
+        if shape not in sums:
+            axes = tuple(n for n, size in enumerate(shape) if size == 1)
+            sums[shape] = [m.sum(axes, keepdims=True) if axes else m for m in (chosen, others)]
+        return sums[shape]
+
+    best, most = None, float(_MARGIN_BITS)
+    for part in (part for part in where.parts if part.firmness >= least):
+        hit, missed = (int((counts * part.mask).sum()) for counts in summed(part.mask.shape))
+        if (saved := _saving(totals, hit, missed, part.firmness) - part.bits) > most:
+            best, most = part, saved
+    for counter in where.counters:
+        numbers = counter.numbers.ravel()
+        hits, misses = (np.bincount(numbers, n.ravel()) for n in summed(counter.numbers.shape))
+        for choice in (c for c in _choices(counter, hits, misses) if c.firmness >= least):
+            hit, missed = (int(counts @ choice.chosen) for counts in (hits, misses))
+            if counter.noun == "channel" and not is_first and 2 * np.mean(choice.chosen) > 1:
+                continue
+            bits = choice.bits + (0 if counter.is_axis else 2)
+            if (saved := _saving(totals, hit, missed, choice.firmness) - bits) > most:
+                mask = choice.chosen[counter.numbers]
+                best, most = Part(choice.words, choice.look_for, mask, bits, choice.firmness), saved
+    return best
+
+
+def _entropy(first: int, second: int) -> float:
+    return sum(count * log2((first + second) / count) for count in (first, second) if count)
+
+
+def _saving(totals: tuple[int, int], hits: int, misses: int, firmness: Firmness) -> float:
+    """The bits that a part with these counts saves. One that leaks must at least be small."""
+    chosen, others = totals
+    is_loose = hits < chosen or firmness == Firmness.VALUES
+    if hits < _LEAST_SHARE * chosen or (is_loose and 2 * misses > others):
+        return 0
+    saved = _entropy(*totals) - _entropy(hits, misses) - _entropy(chosen - hits, others - misses)
+    # What is fitted more freely must do clearly better, and not by a few bits in thousands.
+    return saved * (1 - (Firmness.BUILT - firmness) / 8)
+
+
+def _choices(counter: Counter, hits: Array, misses: Array) -> Iterator[_Choice]:
+    rates = hits / np.maximum(hits + misses, 1)
+    every, strong = np.flatnonzero(hits), np.flatnonzero(rates > _FAINT * rates.max())
+    for used in (every, strong) if len(strong) < len(every) else (every,):
+        yield from _stretches(counter, used, len(hits))
+        yield from _periods(counter, used, len(hits))
+        if 1 < len(used) <= _MOST_LISTED:
+            words = numbered(counter.noun, used + counter.first) + counter.of
+            chosen = np.isin(np.arange(len(hits)), used)
+            bits = 2 + len(used) * log2(len(hits))
+            yield _Choice(words, counter.look_for, chosen, bits, Firmness.LISTED)
+
+
+def _stretches(counter: Counter, used: Array, size: int) -> Iterator[_Choice]:
+    noun, look_for, of = counter.noun, counter.look_for, counter.of
+    numbers, low, high, cost = np.arange(size), int(used[0]), int(used[-1]), log2(size)
+
+    def span(start: int, stop: int) -> str:
+        ends = (f"{n + counter.first:,}" for n in dict.fromkeys((start, stop)))
+        return f"{noun if start == stop else plural(noun)} {'-'.join(ends)}"
+
+    def end(side: str, count: int) -> str:
+        return f"the {side} {noun if count == 1 else counted(count, noun)}{of}"
+
+    is_time = noun == "case" or "dump" in of
+    count = size - low
+    words, advice = f"{end('last', count)} ({span(low, size - 1)})", look_for
+    tiles = [t for t in (*counter.tiles, 2, 4, 8, 16, 32, 64) if t <= low and size % t == count]
+    if counter.is_axis and tiles:
+        advice = places.TILE if noun == "channel" else f"{look_for}; or {places.TILE}"
+        if noun == "channel" or count > 1:
+            words += f", left over from tiles of {' or '.join(map(str, dict.fromkeys(tiles)))}"
+    if low >= places.LEAST_MEMORY and low & low - 1 == 0 and not counter.first:
+        words += f", from 2^{low.bit_length() - 1} on"
+        advice = f"{advice}; or {places.ADDRESS}" if tiles else places.ADDRESS
+    if is_time and count > low:
+        words = f"{plural(noun)}{of} from {low + counter.first:,} on"
+    yield _Choice(words, advice, numbers >= low, 1 + min(2 * log2(count), cost))
+    power = 1 << max(low.bit_length() - 1, 0)
+    if (
+        power >= places.LEAST_MEMORY
+        and not counter.first
+        and not (counter.is_axis and power == low)
+    ):
+        words = f"{plural(noun)}{of} from {power:,} (2^{power.bit_length() - 1}) on"
+        yield _Choice(words, places.ADDRESS, numbers >= power, 2)
+    words = f"{end('first', high + 1)} ({span(0, high)})"
+    if not counter.first:
+        yield _Choice(words, look_for, numbers <= high, 1 + min(2 * log2(high + 1), cost))
+    words = span(low, high) + of
+    if low == high and counter.tiles:
+        words += f" (lane {low % counter.tiles[0]} of {counter.tiles[0]})"
+    chosen, bits = (numbers >= low) & (numbers <= high), 2 + cost * (1 if low == high else 2)
+    yield _Choice(words, look_for, chosen, bits, Firmness.LISTED if is_time else Firmness.BUILT)
+    if len(used) > 1 and not is_time:
+        gap = int(np.diff(used).argmax())
+        before, after = int(used[gap]) + 1, size - int(used[gap + 1])
+        words = f"{end('first', before).removesuffix(of)} and {end('last', after)}"
+        chosen = (numbers < before) | (numbers >= size - after)
+        yield _Choice(words, look_for, chosen, 3 + 2 * log2(before * after))
+
+
+def _periods(counter: Counter, used: Array, size: int) -> Iterator[_Choice]:
+    powers = (1 << n for n in range(_LONGEST_PERIOD.bit_length(), size.bit_length()))
+    for period in (*range(2, _LONGEST_PERIOD + 1), *powers):
+        if period >= size - 1 or used[-1] - used[0] < period:
+            break
+        if period == counter.row:
+            continue
+        is_used = np.bincount((used + counter.first) % period, minlength=period) > 0
+        rests = np.flatnonzero(is_used)
+        changes = int(np.count_nonzero(is_used != np.roll(is_used, 1)))
+        if changes not in (2, 4) or (changes == 4 and size < 3 * period):
+            continue
+        noun = counter.noun
+        if period == 2:
+            words = f"the {'odd' if rests[0] else 'even'} {plural(noun)}{counter.of}"
+        else:
+            words = f"the {plural(noun)}{counter.of} with {noun} % {period} = {runs(rests)}"
+        is_lane = len(rests) == 1 or noun in ("channel", "lane")
+        advice = f"{places.LANE}; or {places.SEAM}" if is_lane else places.SEAM
+        advice = {"case": counter.look_for, "channel": places.LANE}.get(noun, advice)
+        bits = 1 + log2(period) * (1 + min(len(rests), changes)) + (period & period - 1 > 0)
+        yield _Choice(words, advice, np.resize(np.roll(is_used, -counter.first), size), bits)
