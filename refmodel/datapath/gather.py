@@ -105,6 +105,19 @@ class Gather(Part):
         return self.slides.rows.reads(), self.slides.columns.reads()
 
     @cached_property
+    def inside(self) -> tuple[Array, Array]:
+        """Like `reads`: False where the whole row or column is padding, the moves' included."""
+        held = [np.ones(size, bool) for size in self.map_shape[1:]]
+        if self.window and self.is_regular and any(move.pads for move in self.moves):
+            is_read = addresses(self.shape, self.moves) != PADDING
+            held = [is_read.any(axis=(0, 2)), is_read.any(axis=(0, 1))]
+        rows, columns = (
+            (reads >= 0) & (reads < len(each)) & each.take(reads, mode="clip")
+            for reads, each in zip(self.reads, held, strict=True)
+        )
+        return rows, columns
+
+    @cached_property
     def dropped_cells(self) -> Array | None:
         """[channel, i, j]"""
         if self.dropped is None:

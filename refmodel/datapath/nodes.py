@@ -6,7 +6,9 @@ from functools import cached_property, reduce
 from math import ceil
 from typing import ClassVar, Literal
 
-from refmodel.datapath.bounds import QUARTERS, Bounds
+import numpy as np
+
+from refmodel.datapath.bounds import QUARTERS, Bounds, per_channel
 from refmodel.datapath.gather import Gather
 from refmodel.datapath.parts import Part, Rewriter, parts_of
 from refmodel.datapath.stage import Chain, Parameter, Stages
@@ -25,6 +27,24 @@ class Operand(Part):
     @cached_property
     def chain(self) -> Chain:
         return Chain(self.stages, Bounds.of(self.type))
+
+    @property
+    def is_positional(self) -> bool:
+        return any(each.is_positional for stage in self.stages for each in stage.parameters)
+
+    @cached_property
+    def by_place(self) -> Bounds:
+        """As [channel, row, column], where the stages from a positional one on are monotonic."""
+        chain, some = self.chain, per_channel(0)
+        for n, stage in enumerate(self.stages):
+            if any(each.is_positional for each in stage.parameters):
+                rest, source = self.stages[n:], chain.bounds[n]
+                if chain.varies or any(each.segments(some) is not None for each in rest):
+                    break
+                a, b = (Chain(rest, source)(end[None])[0] for end in source[:2])
+                ends = np.minimum(a, b).astype(object), np.maximum(a, b).astype(object)
+                return Bounds(*ends, chain.result.fraction)
+        return chain.result
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,6 +92,10 @@ class Map(Combine):
         fraction = max(term.fraction for term in self.terms)
         if self.operation == "join":
             return reduce(Bounds.joined, (t.overall.at(fraction) for t in self.terms)).with_zero()
+        if any(operand.is_positional for operand in self.operands):
+            low, high, _ = reduce(Bounds.plus, (x.by_place.at(fraction) for x in self.operands))
+            ends = low.min(axis=(1, 2)), high.max(axis=(1, 2))
+            return Bounds(per_channel(ends[0]), per_channel(ends[1]), fraction)
         return reduce(Bounds.plus, (term.at(fraction) for term in self.terms))
 
 

@@ -15,6 +15,7 @@ from pydantic import Field
 
 from refmodel import exact, limits
 from refmodel.datapath import (
+    Clamp,
     Datapath,
     Gather,
     Largest,
@@ -114,7 +115,8 @@ class Softmax(Layer[SoftmaxFields]):
         wiring.add("largest", [self.gather()], largest, (), one_channel, source.type)
         negated = Operand(source.type, (Scale(multiplier=Parameter.of(-1)),))
         gathers = [Gather("largest", one_channel, (Broadcast(source.shape),)), self.gather()]
-        wiring.add("exp", gathers, Map((stored, negated)), method.exp_stages, source.shape)
+        stages = (Clamp(0), *method.exp_stages)  # it never acts, but tells the bounds so
+        wiring.add("exp", gathers, Map((stored, negated)), stages, source.shape)
         summand = Operand(wiring.specs["exp"].type, method.summand_stages)
         ones = Parameter(np.ones((1, channels, 1, 1), np.int8))
         total = Reduce((summand,), taps, outputs, 1, ones)

@@ -19,7 +19,7 @@ from refmodel.layers.schema import CastFields, Fields, RoundingName, TypeName, r
 from refmodel.layers.tensors import Tensor
 from refmodel.layers.wiring import Wiring
 
-_ENTRY = NumberType(False, 16, 15)
+_ENTRY = NumberType(False, 16, 16)
 _USUAL_INDEX_BITS = 12  # a table of 4,096 entries resolves distances to 1 part in 256
 _FARTHEST = 16  # exp(-16) is less than half a step of the usual entry
 

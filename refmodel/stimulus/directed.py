@@ -33,8 +33,8 @@ _HUNTED_WEIGHTS = 1 << 16
 _FAILURES_A_CHOICE = 2  # the next choice of parameters may do better
 _FILTERS_A_TIE = 4  # that are tried for one shift; of drawn weights, two are all one value
 
-Plan = tuple[Values, list[Array]]
-"""One case: its parameters, and a patch for each of its first sites."""
+Plan = tuple[Values, Sites, list[Array]]
+"""One case: its parameters, and a patch for each of the first of these sites."""
 
 
 def directed_cases(network: Network, seed: int, most: int) -> list[Maps]:
@@ -44,10 +44,10 @@ def directed_cases(network: Network, seed: int, most: int) -> list[Maps]:
     if len(sites.owners):
         plan = _with_varying_parameters if subject.model.varying else _with_fixed_parameters
         plans = list(plan(subject, sites, seed, most))[:most]
-    plans += [({}, [])] * (_LEAST_CASES - len(plans))
+    plans += [({}, sites, [])] * (_LEAST_CASES - len(plans))
 
     cases = []
-    for number, (parameters, patches) in enumerate(plans):
+    for number, (parameters, sites, patches) in enumerate(plans):
         style, case = _BACKGROUNDS[number % len(_BACKGROUNDS)], Maps()
         for name in network.inputs:
             spec, key = network.specs[name], f"{name}/{seed}/directed/{number}"
@@ -82,19 +82,30 @@ def _ranked(*lists: list[Array]) -> list[Array]:
 
 def _in_cases(parameters: Values, patches: list[Array], sites: Sites) -> Iterator[Plan]:
     for start in range(0, len(patches), len(sites)):
-        yield parameters, patches[start : start + len(sites)]
+        yield parameters, sites, patches[start : start + len(sites)]
 
 
 def _with_fixed_parameters(subject: Subject, sites: Sites, seed: int, most: int) -> Iterator[Plan]:
-    hunt = Hunt(Patches(subject, sites, str(seed)), str(seed), _hunted(subject))
+    faulty = _hunted(subject)
+    hunt = Hunt(Patches(subject, sites, str(seed)), str(seed), faulty)
     corners, bounds = hunt.corners(most * len(sites))
     lively = hunt.patches.varied(2)
     hunt.cover(lively)
     hunt.cover(corners)
-    hunt.pursue(min(max(_HUNTED_WEIGHTS // _weights(subject.model), _FAILURES.low), _FAILURES.high))
+    failures = min(max(_HUNTED_WEIGHTS // _weights(subject.model), _FAILURES.low), _FAILURES.high)
+    hunt.pursue(failures)
     patches = _ranked(hunt.needed, corners, lively, bounds)
     # In a layer that is nearly dead, only copies at other places show a misplaced output.
-    return _in_cases({}, patches + hunt.needed[: -len(patches) % len(sites)], sites)
+    plans = list(_in_cases({}, patches + hunt.needed[: -len(patches) % len(sites)], sites))
+    first = -(-len(_ranked(hunt.needed, corners)) // len(sites))
+    yield from plans[:first]
+    for number, other in enumerate(Sites.of_other_phases(subject)):
+        key = f"{seed}/{number}"
+        hunt = Hunt(Patches(subject, other, key), key, {f: faulty[f] for f in hunt.open})
+        hunt.cover([*hunt.corners(2)[0], *hunt.patches.varied(2)])
+        hunt.pursue(_FAILURES.low)
+        yield from _in_cases({}, hunt.needed, other)
+    yield from plans[first:]
 
 
 def _with_varying_parameters(
@@ -179,7 +190,7 @@ class _Planner:
             }
             bias = self._bias_for(ties, values, patch)
         bias = bias.clip(*sum.bias.varies).astype(values["bias"].dtype)
-        return [(values | {"bias": bias}, [patch])]
+        return [(values | {"bias": bias}, self._sites, [patch])]
 
     def _steered_ties(self, values: Values, turn: int) -> Iterator[Plan]:
         """Some filters cannot reach a tie, so a shift that gets none moves on to the next one."""

@@ -6,7 +6,7 @@ from math import prod
 
 import numpy as np
 
-from refmodel.datapath import Parameter, Positions
+from refmodel.datapath import Gather, Parameter, Positions
 from refmodel.datapath.moves import PADDING
 from refmodel.datapath.parts import parts_of
 from refmodel.faults.subject import Subject
@@ -14,6 +14,7 @@ from refmodel.fixed import Array
 from refmodel.network import Maps
 
 _MOST_SITES = 4096
+_MOST_PHASES = 16
 _MOST_TRIED = 512  # positions that are looked at one by one, where index maps make them differ
 
 
@@ -23,7 +24,7 @@ class Sites:
     A patch has one value for each element that such a position reads, the first map's first.
     """
 
-    def __init__(self, subject: Subject) -> None:
+    def __init__(self, subject: Subject, phase: tuple[int, int] = (0, 0)) -> None:
         node = subject.model
         self._gathers, self.maps = node.gathers, list(dict.fromkeys(subject.sources))
         self._numbers = [self.maps.index(source) for source in subject.sources]
@@ -32,9 +33,7 @@ class Sites:
         }
         self._starts = np.cumsum([0, *(sizes[n] for n in range(len(self.maps)))])
         first = node.gathers[0]
-        rows, columns = (
-            _apart(*each) for each in zip(first.reads, first.map_shape[1:], strict=True)
-        )
+        rows, columns = (_apart(first, axis, _phases(first, axis)[phase[axis]]) for axis in (0, 1))
         self._positions = list(islice(product(rows, columns), _MOST_SITES))
         self.first = Positions.single(*self._positions[0])
 
@@ -49,6 +48,13 @@ class Sites:
         constants = [p for p in parts_of(node) if isinstance(p, Parameter) and p.is_positional]
         if constants or any(gather.moves for gather in node.gathers):
             self._positions = list(self._like_the_first(constants))
+
+    @classmethod
+    def of_other_phases(cls, subject: Subject) -> Iterator["Sites"]:
+        """Where an input is spread out, neighbouring positions meet different weights."""
+        counts = (len(_phases(subject.model.gathers[0], axis)) for axis in (0, 1))
+        for row, column in islice(np.ndindex(*counts), 1, _MOST_PHASES):
+            yield cls(subject, (row, column))
 
     def __len__(self) -> int:
         return len(self._positions)
@@ -88,11 +94,23 @@ class Sites:
             case[name].flat[elements[is_own] - self._starts[number]] = patch[is_own]
 
 
-def _apart(reads: Array, size: int) -> list[int]:
-    inside = (reads >= 0) & (reads < size)
-    best = inside[inside.sum(axis=1).argmax()]
+def _is_spread(gather: Gather) -> bool:
+    return gather.window is not None and any(move.pads for move in gather.moves)
+
+
+def _phases(gather: Gather, axis: int) -> list[Array]:
+    """Which of a window's cells are inside, for each kind of position. The fullest is first."""
+    inside, found = gather.inside[axis], list[Array]()
+    for cells in inside[np.argsort(-inside.sum(axis=1), kind="stable")]:
+        if not any((cells <= fuller).all() for fuller in found):
+            found.append(cells)
+    return found if _is_spread(gather) else found[:1]
+
+
+def _apart(gather: Gather, axis: int, cells: Array) -> list[int]:
+    reads, can_repeat = gather.reads[axis], cells.all() or _is_spread(gather)
     chosen: list[int] = []
-    for n in np.flatnonzero((inside == best).all(axis=1)).tolist():
-        if not chosen or (best.all() and reads[n, 0] > reads[chosen[-1], -1]):
+    for n in np.flatnonzero((gather.inside[axis] == cells).all(axis=1)).tolist():
+        if not chosen or (can_repeat and reads[n, 0] > reads[chosen[-1], -1]):
             chosen.append(n)
     return chosen

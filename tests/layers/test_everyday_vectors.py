@@ -2,11 +2,13 @@
 
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import refmodel
 from refmodel.layers.tensors import Origin
 from refmodel.network import Network
+from refmodel.network.settings import changed
 
 MAP = {"shape": [4, 6, 7], "type": "s8f4"}
 SHIFTED = {"shape": [4, 6, 7], "type": "s8", "zero_point": -9}
@@ -104,3 +106,34 @@ def network_of(name):
     document = dict(zip(("input", "input2"), inputs, strict=False))
     layer = {"name": "layer", "inputs": list(document), **table}
     return Network.build(document | {"layer": [layer]}, Origin(Path()))
+
+
+SEVERAL_STEPS = ("concat, terms", "softmax", "softmax, TFLite")
+MISTAKES = {
+    "concat, cast": "output.rounding=floor",
+    "shuffle": "permute=[0,1,2]",
+    "reflect": "pad_mode=symmetric",
+    "nearest": "coordinates=asymmetric layer.position_rounding=ceil",
+    "bilinear": "coordinates=align_corners",
+    "transposed": "flip_kernel=true",
+    "excite": "output.rounding=floor",
+    "add a constant": "output.overflow=wrap",
+    "softmax": "output.rounding=floor",
+}
+
+
+@pytest.mark.parametrize("name", LAYERS)
+def test_the_default_set_is_graded_and_a_wrong_dump_is_diagnosed(name, tmp_path):
+    network = network_of(name)
+    vectors = refmodel.gen_vectors(network, tmp_path / "set")
+    result = refmodel.qualify(vectors)
+    assert len(result.caught) > 30
+    assert len(result.missed) <= (len(result.caught) // 6 if name in SEVERAL_STEPS else 0)
+    if name in MISTAKES:
+        wrong = changed(network, f"layer.{MISTAKES[name]}".split())
+        dump = wrong.forward({key: vectors.read(key) for key in network.inputs})["layer"]
+        np.savetxt(tmp_path / "dump.dec", dump.ravel(), fmt="%d")
+        cause = refmodel.compare_dump(vectors, tmp_path / "dump.dec").causes[0]
+        assert MISTAKES[name].rpartition("=")[2] in f"{cause['text']} {cause['set']}".replace(
+            " ", ""
+        )

@@ -264,8 +264,7 @@ class _Windows:
 
     def __init__(self, gather: Gather) -> None:
         self._gather = gather
-        sizes = zip(gather.reads, gather.map_shape[1:], strict=True)
-        inside = [(reads >= 0) & (reads < size) for reads, size in sizes]
+        inside = list(gather.inside)
         if gather.edge is not Edge.PADDING:
             inside = [np.ones_like(each) for each in inside]
         rows, columns = (np.unique(each, axis=0, return_inverse=True)[1].ravel() for each in inside)
@@ -288,9 +287,11 @@ class _Windows:
 
     def mask(self, position: Position) -> Array:
         """[1, i, j]: the cells that are inside the map."""
-        return np.asarray(
-            self._gather.pixels(Positions.single(*position))[None, ..., 0, 0, 0] != PADDING
-        )
+        gather = self._gather
+        if gather.edge is Edge.PADDING and gather.is_regular:
+            rows, columns = gather.inside
+            return np.outer(rows[position[0]], columns[position[1]])[None]
+        return np.asarray(gather.pixels(Positions.single(*position))[None, ..., 0, 0, 0] != PADDING)
 
 
 def _positional(tree: object) -> list[Parameter]:
