@@ -52,6 +52,20 @@ def lively_inputs(network, cases, seed=0):
     return maps
 
 
+def runtime_kernels():
+    """Layers with a runtime's own arithmetic, which random fields seldom reach."""
+    for type, method, beta in [
+        ("s8", "tflite", 0.07),
+        ("u8", "tflite", 0.004),
+        ("s16", "tflite", 2e-4),
+        ("s16", "tflite-micro", 1e-5),
+    ]:
+        softmax = {"op": "softmax", "method": method, "beta": beta, "output": {"type": "u32f31"}}
+        yield build([7, 2, 2], type, softmax)
+    resize = {"op": "resize", "mode": "bilinear", "size": [7, 5], "arithmetic": "tflite_float"}
+    yield build([2, 3, 4], "u8", resize | {"output": {"rounding": "floor"}}, zero_point=3)
+
+
 def types(most=32):
     bits = st.integers(1, min(most, 12)) | st.integers(1, most) | st.just(most)
     return st.builds(lambda *a: str(NumberType(*a)), st.booleans(), bits, st.integers(-2, 12))

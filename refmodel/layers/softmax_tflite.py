@@ -122,7 +122,7 @@ class Gemmlowp(Method):
             error = wiring.of(f"error{n}", [half, estimate], short, "multiply")
             change = wiring.of(f"change{n}", [estimate, error], (to(27),), "multiply")
             estimate = wiring.of(f"estimate{n}", [estimate, change], (word,))
-        reciprocal = wiring.of("reciprocal", [estimate], (MovePoint(1), to(31), word))
+        reciprocal = wiring.of("reciprocal", [estimate], (MovePoint(1), to(31), Clamp(0, _ONE)))
         return [wiring.of("product", ["exp", reciprocal], (to(31),), "multiply")]
 
 

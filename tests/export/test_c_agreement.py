@@ -7,7 +7,7 @@ import pytest
 from c_harness import Job, as_int64, run_all
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
-from strategies import ROUNDINGS, build, lively_inputs, networks
+from strategies import ROUNDINGS, build, lively_inputs, networks, runtime_kernels
 
 from refmodel import InputError, seeded
 from refmodel.datapath import Stage
@@ -98,6 +98,7 @@ def test_float_kernels(tmp_path):
         for layers in ([pool], [pool, add]):
             network = build([2, 4, 4], "s8", *layers, zero_point=-3)
             jobs.append(Job(network, lively_inputs(network, CASES)))
+    jobs += [Job(network, lively_inputs(network, CASES)) for network in runtime_kernels()]
     assert_agree(jobs, tmp_path)
 
 
@@ -126,6 +127,7 @@ def test_wide_sums_and_float_scalings(tmp_path):
             output = {"type": "s64", "scaling": scaling, "multiplier": 2**bits - 3, "shift": bits}
             network = build([1, 8, 8], type, {"op": "requantize", "output": output})
             jobs.append(Job(network, lively_inputs(network, CASES)))
+    jobs += [Job(network, lively_inputs(network, CASES)) for network in runtime_kernels()]
     assert_agree(jobs, tmp_path)
 
 

@@ -6,6 +6,7 @@ from conftest import unavailable
 from import_helpers import Tflite, extremes_and_noise, in_litert, in_micro
 
 import refmodel
+from refmodel import InputError
 from refmodel.importers import import_model
 from refmodel.importers.tflite import runtimes
 
@@ -213,9 +214,17 @@ LACKING = {
 """What the runtime itself cannot run."""
 
 
-@pytest.mark.parametrize(
-    ("model", "kind"), [(m, k) for m in MODELS for k in KINDS if m not in LACKING.get(k, ())]
-)
+def cases():
+    """Every kind where there is arithmetic. For those that only move values, kinds take turns."""
+    computing = list(MODELS).index("bilinear")
+    for number, model in enumerate(MODELS):
+        kinds = [kind for kind in KINDS if model not in LACKING.get(kind, ())]
+        if number < computing and model != "concat two scales":
+            kinds = [kinds[number % len(kinds)]]
+        yield from ((model, kind) for kind in kinds)
+
+
+@pytest.mark.parametrize(("model", "kind"), list(cases()))
 def test_operator(tmp_path, monkeypatch, model, kind):
     monkeypatch.setattr(runtimes, "require_micro_runs", lambda excerpt: None)  # it takes a process
     runtime, type = KINDS[kind]
@@ -234,3 +243,20 @@ def test_operator(tmp_path, monkeypatch, model, kind):
     if ours.shape != theirs.shape:  # the last layer need not lie as the source's output does
         ours, theirs = (np.sort(each.reshape(len(x), -1)) for each in (ours, theirs))
     np.testing.assert_array_equal(ours, theirs)
+
+
+@pytest.mark.parametrize("runtime", ["litert", "tflite-micro"])
+@pytest.mark.parametrize("model", ["softmax, beta", "multiply by a constant", "leaky", "prelu"])
+def test_the_last_bits_of_a_multiplier(tmp_path, model, runtime):
+    """One from float32 differs from one from float64 in about one int16 output of a thousand."""
+    if runtime != "litert" and not runtimes.has_micro():
+        unavailable("tflite-micro is not installed")
+    MODELS[model](m := Tflite(SHAPE, 0.0477, type="INT16"))
+    out = tmp_path / "out"
+    assert import_model(m.save(tmp_path), out, cases=400, runtime=runtime, keep_softmax=True).exact
+
+
+def test_int8_maps_of_two_scales_cannot_be_joined(tmp_path):
+    MODELS["concat two scales"](m := Tflite(SHAPE))
+    with pytest.raises(InputError, match=r"CONCATENATION .* different scales"):
+        import_model(m.save(tmp_path), tmp_path / "out")

@@ -7,7 +7,7 @@ import onnx
 import pytest
 from hypothesis import currently_in_test_context, given, note, settings
 from hypothesis import strategies as st
-from strategies import ROUNDINGS, build, lively_inputs, networks
+from strategies import ROUNDINGS, build, lively_inputs, networks, runtime_kernels
 
 import refmodel
 from refmodel.engine import kernels
@@ -146,6 +146,11 @@ def test_float32_add_and_average(floats, zero_point, rounding):
     pool["float_scales"] = floats[:2]
     assert assert_all_agree(build([2, 4, 4], "s8", pool, zero_point=-3))
     assert assert_all_agree(build([2, 4, 4], "s8", pool, add | {"activation": "relu"}))
+
+
+def test_the_runtimes_own_kernels():
+    for network in runtime_kernels():
+        assert assert_all_agree(network, cases=8)
 
 
 @pytest.mark.parametrize("name", BUILT_IN)

@@ -127,7 +127,9 @@ def test_resize(shape, target, coordinates, nearest):
         )
     else:
         table |= {"mode": "bilinear", "position_bits": 22, "output": {"type": "s32f20"}}
-        np.testing.assert_allclose(ours(table, x) / 2**20, theirs, atol=2e-4, rtol=0, strict=True)
+        np.testing.assert_allclose(
+            ours(table, x) / 2**20, theirs.astype(float), atol=2e-4, rtol=0, strict=True
+        )
 
 
 pairs = st.lists(st.integers(1, 3), min_size=2, max_size=2)

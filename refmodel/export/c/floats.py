@@ -1,10 +1,10 @@
-"""The two float32 kernels, in integers, so that no compiler flag or FPU can change a bit."""
+"""The float32 kernels, in integers, so that no compiler flag or FPU can change a bit."""
 
 from fractions import Fraction
 
 import numpy as np
 
-from refmodel.datapath import QUARTERS, FloatAdd, FloatMean
+from refmodel.datapath import QUARTERS, FloatAdd, FloatBlend, FloatMean
 from refmodel.export.c.program import Memory
 from refmodel.export.c.stages import Site
 from refmodel.export.c.values import Value
@@ -42,6 +42,18 @@ def add(op: FloatAdd, a: Value, b: Value) -> Value:
     fixed = rounded(Value.of(a.program, zero << point) - zeros, "fixed")
     inner = rounded(b * ratio_b + fixed, "inner")
     return _in_quarters(rounded(a * ratio_a + inner, "real"), point)
+
+
+def blend(op: FloatBlend, operands: list[Value], site: Site) -> Value:
+    factors = [each for pair in op.weights for each in pair]
+    point = max(1, *(_point(_single(number)) for each in factors for number in each.flat))
+    whole = np.vectorize(lambda number: int(_single(number) * (1 << point)), [object])
+    total = Value.of(site.program, 0)
+    for x, pair in zip(operands, op.weights, strict=True):
+        for name, weights in zip(("down", "across"), pair, strict=True):
+            x = (x * site.constant(name, whole(weights))).in_float(_BITS).named("term")
+        total = (total + x).in_float(_BITS).named("sum", f"a float32, times 2 to the {2 * point}")
+    return _in_quarters((total + (1 << 2 * point - 1)).in_float(_BITS).named("real"), 2 * point)
 
 
 def mean(op: FloatMean, cells: Memory, taps: int, site: Site) -> Value:

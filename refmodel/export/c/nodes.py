@@ -8,6 +8,7 @@ from math import prod
 from refmodel.datapath import (
     Edge,
     FloatAdd,
+    FloatBlend,
     FloatMean,
     Gather,
     Largest,
@@ -27,7 +28,7 @@ from refmodel.shapes import Slide
 def emit(node: Node, site: Site, output: Memory) -> None:
     """The statements that fill the node's output."""
     combine = node.combine
-    if not isinstance(combine, Map | FloatAdd | Reduce | Largest | FloatMean):
+    if not isinstance(combine, Map | FloatAdd | FloatBlend | Reduce | Largest | FloatMean):
         raise NotInCError(type(combine).__name__)
     if isinstance(combine, OverTaps):
         _windowed(node, combine, site, output)
@@ -56,7 +57,7 @@ def _stored(gather: Gather, site: Site) -> tuple[Value, str | None]:
     return indices.read(site.program, source, gather.shape, gather.moves, site.at)
 
 
-def _elementwise(node: Node, combine: Map | FloatAdd, site: Site) -> Value:
+def _elementwise(node: Node, combine: Map | FloatAdd | FloatBlend, site: Site) -> Value:
     operands = []
     for gather, operand in zip(node.gathers, combine.operands, strict=True):
         x, is_padding = _stored(gather, site)
@@ -65,6 +66,8 @@ def _elementwise(node: Node, combine: Map | FloatAdd, site: Site) -> Value:
         operands.append(through(operand.chain, x.within(operand.type.range), site))
     if isinstance(combine, FloatAdd):
         return floats.add(combine, *operands)
+    if isinstance(combine, FloatBlend):
+        return floats.blend(combine, operands, site)
     if combine.operation == "multiply":
         return reduce(Value.__mul__, operands)
     if combine.operation not in ("add", "join"):
