@@ -154,6 +154,8 @@ class Probe:
 
     def outputs(self, name: str, nodes: Sequence[Node]) -> Iterator[Array]:
         """The target's values with each of these nodes in place of one, in chunks of them."""
+        if not nodes:
+            return
         fronts_share = len(nodes) // len({(node.gathers, node.combine) for node in nodes})
         size = self.windows(name) * self._nodes[name].output.shape[0]
         size = max(size, self.cells[name] // fronts_share, self.cells_after(name))

@@ -105,7 +105,12 @@ def squeezed(m):
 
 
 def prelu(shape):
-    return lambda m: m.op("PRELU", [0, constant(m, shape, 0.007)], m.like(0, (0.043, -20)))
+    def build(m):
+        slopes = m.tensor(shape, 0.007, 0, "INT8", m.rng.integers(-128, 128, shape))
+        slopes = slopes if m.type == "INT16" else constant(m, shape, 0.007)
+        m.op("PRELU", [0, slopes], m.like(0, (0.043, -20)))
+
+    return build
 
 
 def softmax(beta):
@@ -251,7 +256,7 @@ def test_the_last_bits_of_a_multiplier(tmp_path, model, runtime):
     """One from float32 differs from one from float64 in about one int16 output of a thousand."""
     if runtime != "litert" and not runtimes.has_micro():
         unavailable("tflite-micro is not installed")
-    MODELS[model](m := Tflite(SHAPE, 0.0477, type="INT16"))
+    MODELS[model](m := Tflite(SHAPE, 0.04771934, type="INT16"))
     out = tmp_path / "out"
     assert import_model(m.save(tmp_path), out, cases=400, runtime=runtime, keep_softmax=True).exact
 

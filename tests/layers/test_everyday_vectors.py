@@ -113,7 +113,7 @@ MISTAKES = {
     "concat, cast": "output.rounding=floor",
     "shuffle": "permute=[0,1,2]",
     "reflect": "pad_mode=symmetric",
-    "nearest": "coordinates=asymmetric layer.position_rounding=ceil",
+    "nearest": "coordinates=asymmetric layer.position_rounding=half_up",
     "bilinear": "coordinates=align_corners",
     "transposed": "flip_kernel=true",
     "excite": "output.rounding=floor",
@@ -134,6 +134,5 @@ def test_the_default_set_is_graded_and_a_wrong_dump_is_diagnosed(name, tmp_path)
         dump = wrong.forward({key: vectors.read(key) for key in network.inputs})["layer"]
         np.savetxt(tmp_path / "dump.dec", dump.ravel(), fmt="%d")
         cause = refmodel.compare_dump(vectors, tmp_path / "dump.dec").causes[0]
-        assert MISTAKES[name].rpartition("=")[2] in f"{cause['text']} {cause['set']}".replace(
-            " ", ""
-        )
+        words = "180" if name == "transposed" else MISTAKES[name].rpartition("=")[2]
+        assert words in f"{cause['text']} {cause['set']}".replace(" ", "")

@@ -209,6 +209,8 @@ def _prelu(reader: Reader, op: Operator) -> None:
     )
     require(fits and x.dims == dims and len(slopes) == 1, "its slopes do not suit its input")
     grid, output_grid = grids(x, y)
+    usual = "int8" if grid.type.signed else "uint8"  # LiteRT reads any other type's bytes as that
+    require(alpha.dtype == usual, f"its slopes are {alpha.dtype}, not {usual}")
     steps = slopes.ravel().astype(np.int64) - alpha.grid.zero_point
     table = rules.prelu(grid, alpha.grid.scale, steps.tolist(), output_grid)
     if varying := [axis for axis, size in enumerate(slopes.shape) if size > 1]:

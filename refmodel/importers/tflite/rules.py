@@ -39,8 +39,6 @@ class Rules(NamedTuple):
         """The kernels take the output's scale and zero point for granted."""
         require(x.type.signed == y.type.signed and x.type.bits <= y.type.bits, "it changes type")
         step, is_wide = x.scale * beta, x.type.bits == 16
-        if is_wide and not self.is_micro:
-            step = float(np.float32(step))
         require(2.0**-26 < step < (5 if is_wide else 2**16), "its scale or beta is out of range")
         zero_point = 0 if is_wide else y.type.range.low
         require(y.zero_point == zero_point, f"its output's zero point is not {zero_point}")
@@ -141,10 +139,7 @@ def _leaking(y: Grid, positive: float, negative: float, slopes: list[int]) -> Ta
 
 
 def leaky_relu(x: Grid, alpha: float, y: Grid) -> Table:
-    scale, output_scale = np.float32(x.scale), np.float32(y.scale)
-    with np.errstate(over="ignore"):
-        factors = scale / output_scale, scale * np.float32(alpha) / output_scale
-    return _leaking(y, float(factors[0]), float(factors[1]), [1])
+    return _leaking(y, x.scale / y.scale, x.scale * alpha / y.scale, [1])
 
 
 def prelu(x: Grid, slope_scale: float, slopes: list[int], y: Grid) -> Table:
