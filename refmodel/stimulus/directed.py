@@ -31,6 +31,7 @@ _MOST_HUNTED_WEIGHTS = 1 << 22
 _FAILURES = Range(4, 24)  # hunts that may come to nothing: fewer, the more weights there are
 _HUNTED_WEIGHTS = 1 << 16
 _FAILURES_A_CHOICE = 2  # the next choice of parameters may do better
+_FAILURES_A_PHASE = 2  # and so may the next phase of a spread input
 _FILTERS_A_TIE = 4  # that are tried for one shift; of drawn weights, two are all one value
 
 Plan = tuple[Values, Sites, list[Array]]
@@ -93,17 +94,18 @@ def _with_fixed_parameters(subject: Subject, sites: Sites, seed: int, most: int)
     hunt.cover(lively)
     hunt.cover(corners)
     failures = min(max(_HUNTED_WEIGHTS // _weights(subject.model), _FAILURES.low), _FAILURES.high)
-    hunt.pursue(failures)
+    others = list(Sites.of_other_phases(subject))
+    hunt.pursue(_FAILURES_A_PHASE if others else failures)
     patches = _ranked(hunt.needed, corners, lively, bounds)
     # In a layer that is nearly dead, only copies at other places show a misplaced output.
     plans = list(_in_cases({}, patches + hunt.needed[: -len(patches) % len(sites)], sites))
     first = -(-len(_ranked(hunt.needed, corners)) // len(sites))
     yield from plans[:first]
-    for number, other in enumerate(Sites.of_other_phases(subject)):
+    for number, other in enumerate(others):
         key = f"{seed}/{number}"
         hunt = Hunt(Patches(subject, other, key), key, {f: faulty[f] for f in hunt.open})
         hunt.cover([*hunt.corners(2)[0], *hunt.patches.varied(2)])
-        hunt.pursue(_FAILURES.low)
+        hunt.pursue(_FAILURES_A_PHASE)
         yield from _in_cases({}, hunt.needed, other)
     yield from plans[first:]
 

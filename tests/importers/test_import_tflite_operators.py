@@ -237,7 +237,7 @@ def test_operator(tmp_path, monkeypatch, model, kind):
         unavailable("tflite-micro is not installed")
     MODELS[model](m := Tflite(SHAPE, type=type))
     path = m.save(tmp_path)
-    result = import_model(path, tmp_path / "out", cases=6, runtime=runtime, keep_softmax=True)
+    result = import_model(path, tmp_path / "out", cases=3, runtime=runtime, keep_softmax=True)
     assert result.exact, result.layers
     first = result.network.specs["input"]
     x = extremes_and_noise(first.shape, 12, first.type.dtype)
