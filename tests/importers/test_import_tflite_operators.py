@@ -203,14 +203,15 @@ MODELS = {
     "largest channel": reduced("REDUCE_MAX", [3], (0.05, -7)),
 }
 _IN_MICRO = ("concat two scales", "shrink", "ellipsis")
-_BLOCKS = ("depth to space", "space to depth")
+_IN_INT16 = ("depth to space", "space to depth", "argmax", "argmax of rows")
 LACKING = {
     "int8": ("concat two scales",),
-    "16x8": _BLOCKS,
+    "16x8": _IN_INT16,
     "micro": _IN_MICRO,
     "micro, 16x8": (
         *_IN_MICRO[1:],
-        *_BLOCKS,
+        *_IN_INT16,
+        "largest channel",
         "reflect",
         "symmetric",
         *(m for m in MODELS if "bilinear" in m),
