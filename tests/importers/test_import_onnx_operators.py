@@ -62,6 +62,12 @@ def positive(m, x):
     return m.Add(m.Sigmoid(x), 0.5)
 
 
+def box_corners(m):
+    """QOperator leaves a Sub in float, so the first one is read both rounded and not."""
+    near, far = m.Sub(m.random(6, 8), point(m)), point(m)
+    return m.Concat(m.Add(near, far), m.Sub(far, near), axis=1)
+
+
 COORDINATES = "coordinate_transformation_mode"
 MODELS = {
     "concat": (13, lambda m: m.Concat("x", m.Relu(point(m)), m.Mul(point(m), 3.0), axis=-3)),
@@ -94,6 +100,7 @@ MODELS = {
     "spatial gate": (13, lambda m: m.Mul(point(m), m.Sigmoid(point(m, filters=1)))),
     "add a channel's mean": (13, lambda m: m.Add(m.GlobalAveragePool(point(m)), point(m))),
     "subtract": (13, lambda m: m.Sub(point(m), point(m, filters=1))),
+    "box corners": (13, box_corners),
     "divide": (13, lambda m: m.Div(point(m), positive(m, point(m)))),
     "add a grid": (13, lambda m: m.Add(point(m), m.random(6, 8))),
     "add to a grid": (13, lambda m: m.Add(m.random(6, 8), point(m))),

@@ -104,6 +104,6 @@ def _dataflow(model: ModelProto, graph: Graph, options: Options) -> DataflowRead
                 "For 8-bit pixels as the input, add --scale, such as --scale 1/255."
             )
     if starts:
-        graph = Graph(chosen_part(model, starts, ()), _KNOWN)
+        graph = Graph(chosen_part(model, starts, ()), _KNOWN, None, options.keep_softmax)
         graph.notes += notes
     return DataflowReader(graph, options, dataflow_operators.HANDLERS)

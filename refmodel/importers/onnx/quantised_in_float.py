@@ -15,14 +15,13 @@ from refmodel.fixed import Array, NumberType, Range, Scaling
 from refmodel.importers import quantised
 from refmodel.importers.drafts import Draft, Table, require
 from refmodel.importers.onnx import affines, settings
-from refmodel.importers.onnx.grids import dequantiser, target_grid
+from refmodel.importers.onnx.grids import dequantiser, only_grid, target_grid
 from refmodel.importers.onnx.node import RESHAPES, Node
 from refmodel.importers.onnx.quantised_reader import QuantisedReader
 from refmodel.importers.onnx.reference import Stored
 from refmodel.importers.quantised import Grid
 
-AVERAGES = ("GlobalAveragePool", "ReduceMean")
-
+_FINE_READERS = ("GlobalAveragePool", "ReduceMean", "Sub", "QuantizeLinear")
 _CONSTANT_BITS = 24  # as many as a float32 has
 _LARGEST_SUM = 2.0**52  # a double holds every integer up to it
 _FLOAT_INTEGERS = 1 << 24
@@ -62,10 +61,41 @@ def _type_constant(draft: Draft) -> None:
     draft.table["constant"]["type"] = str(type)
 
 
+def _reach(x: Stored) -> int:
+    return x.grid.type.range.moved(-x.grid.zero_point).magnitude
+
+
+def _takes_fine_grid(reader: QuantisedReader, tensor: str) -> bool:
+    flow = reader.graph.flow
+    return tensor not in flow.outputs and all(
+        node.op in _FINE_READERS
+        or (node.op in ("Relu", *RESHAPES) and _takes_fine_grid(reader, node.output))
+        for node in flow.readers[tensor]
+    )
+
+
+def _output_grid(reader: QuantisedReader, node: Node, largest: float) -> Grid:
+    """Floats that go on with no quantiser get a fine grid, which reaches their `largest` value."""
+    if only_grid(reader.graph, node.output) or not _takes_fine_grid(reader, node.output):
+        return target_grid(reader.graph, node.output)
+    return Grid(_FINE, 2.0 ** (frexp(largest)[1] + 1 - _FINE.bits), 0)
+
+
+def from_fine_grid(reader: QuantisedReader, node: Node, y: Grid) -> None:
+    """A QuantizeLinear."""
+    name, x = reader.layer_input(node)
+    gain = np.array(x.grid.scale / y.scale)
+    places = _places(gain)
+    multiplier = _fixed(gain, places)
+    table = {"op": "requantize", "output": _rounding(y, places) | {"multiplier": int(multiplier)}}
+    reader.builder.elementwise("rescale", table, [name], node.output)
+    _enter(reader, node, _times(reader, x, multiplier), y, places)
+
+
 def sum_of_maps(reader: QuantisedReader, node: Node) -> None:
     """A Sub, or a Sum."""
-    y = reader.output_grid(node, 0)
     names, xs = zip(*(reader.layer_input(node, n) for n in range(len(node.inputs))), strict=True)
+    y = _output_grid(reader, node, sum(x.grid.scale * _reach(x) for x in xs))
     gains = np.array([x.grid.scale for x in xs]) / y.scale
     places = _places(gains)
     multipliers = _fixed(gains, places)
@@ -80,10 +110,11 @@ def sum_of_maps(reader: QuantisedReader, node: Node) -> None:
 
 def with_constant(reader: QuantisedReader, node: Node) -> None:
     """An Add, a Sub, a Mul or a Div by a tensor."""
-    graph, y = reader.graph, reader.output_grid(node, 0)
+    graph = reader.graph
     require(affines.is_affine(graph, node), "it divides a tensor of constants by a feature map")
     name, x = reader.layer_input(node, 1 - affines.constant_at(graph, node))
     gain, offset = affines.of_elements(graph, node)
+    y = _output_grid(reader, node, (abs(gain) * x.grid.scale * _reach(x) + abs(offset)).max())
     places = _places(gain * x.grid.scale / y.scale)
     multipliers = _fixed(gain * x.grid.scale / y.scale, places)
     total, table = _times(reader, x, multipliers), {"output": _rounding(y, places)}
@@ -116,27 +147,12 @@ def quotient(reader: QuantisedReader, node: Node) -> None:
     _enter(reader, node, total, y, _RECIPROCAL_PLACES)
 
 
-def _is_only_averaged(reader: QuantisedReader, tensor: str) -> bool:
-    readers = reader.graph.flow.readers[tensor]
-    return tensor not in reader.graph.flow.outputs and all(
-        node.op in AVERAGES
-        or (node.op in ("Relu", *RESHAPES) and _is_only_averaged(reader, node.output))
-        for node in readers
-    )
-
-
 def batch_norm(reader: QuantisedReader, node: Node) -> None:
-    """Where its floats are averaged with no quantiser between, they get a fine grid."""
     graph, (name, x) = reader.graph, reader.layer_input(node)
     view = reader.builder.view(name)
     gain, offset = affines.of_batch_norm(graph, node, view)
     gain = gain * x.grid.scale
-    if _is_only_averaged(reader, node.output):
-        reach = x.grid.type.range.moved(-x.grid.zero_point).magnitude
-        exponent = frexp((abs(gain) * reach + abs(offset)).max())[1]
-        y = Grid(_FINE, 2.0 ** (exponent + 1 - _FINE.bits), 0)
-    else:
-        y = target_grid(graph, node.output)
+    y = _output_grid(reader, node, (abs(gain) * _reach(x) + abs(offset)).max())
     places = _places(gain / y.scale)
     multipliers, offsets = _fixed(gain / y.scale, places), _fixed(offset / y.scale, places)
     stage = {"multiplier": multipliers.tolist(), "offset": offsets.tolist()}
@@ -148,7 +164,7 @@ def batch_norm(reader: QuantisedReader, node: Node) -> None:
 
 
 def fine_average(reader: QuantisedReader, node: Node, axes: Sequence[int]) -> None:
-    """Of what `batch_norm` has left on its fine grid."""
+    """Of a map on a fine grid."""
     (name, x), y = reader.layer_input(node), reader.output_grid(node, 0)
     draft = reader.builder.global_pool(name, node.output, "sum", axes)
     factor = np.array([x.grid.scale / y.scale / prod(draft.table["kernel"])], np.float32)

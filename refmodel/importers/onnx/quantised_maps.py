@@ -7,7 +7,7 @@ import numpy as np
 from onnx import TensorProto
 
 from refmodel.fixed import Array, NumberType, Range, Rounding
-from refmodel.importers.drafts import Table
+from refmodel.importers.drafts import Table, require
 from refmodel.importers.onnx import moves, settings
 from refmodel.importers.onnx.grids import is_integer_operator, only_grid
 from refmodel.importers.onnx.node import Node
@@ -36,6 +36,8 @@ def _concat(reader: QuantisedReader, node: Node) -> None:
     xs = [reader.operand(node, n) for n in positions]
     y = xs[0].grid
     if is_fused or any(x.grid != y for x in xs):
+        is_float = reader.graph.dtypes[node.output].kind == "f"
+        require(is_fused or is_float, "it copies integers that are on different scales")
         y = reader.output_grid(node, 0)
     names = [reader.on_grid(node, n, y) for n in positions]
     reader.builder.concat(names, node.output, axis)

@@ -268,6 +268,8 @@ def _quantise(reader: QuantisedReader, node: Node) -> None:
     x, grid = node.inputs[0], grid_at(reader.graph, node, 1, node.output)
     if x not in reader.floats and reader.operand(node).grid == grid:
         _dequantise(reader, node)
+    elif x not in reader.floats and reader.operand(node).grid.type.bits > 8:
+        quantised_in_float.from_fine_grid(reader, node, grid)
     else:
         reader.quantise(node, reader.as_floats(node, 0), grid)
 

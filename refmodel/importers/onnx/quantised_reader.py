@@ -137,6 +137,7 @@ class QuantisedReader:
     def tabulate(self, node: Node, y: Stored) -> None:
         """Makes one lookup of the function that ends with this node, which gives `y`."""
         root, steps = self.function_root(node)
+        require(root not in self.stored or self.stored[root].grid.type.bits <= 8, NO_GRID)
         self.builder.function(root, steps, node.output).table["output"] = y.grid.table
         self.stored[node.output] = y
 
