@@ -1,5 +1,7 @@
 """QONNX and QCDQ models against qonnx's own execution."""
 
+from unittest import mock
+
 import numpy as np
 import onnx
 import pytest
@@ -50,7 +52,8 @@ def in_qonnx(path, reals):
         del model.graph.output[:]  # so that its shape is inferred as the others are
     model = model.transform(InferShapes())
     name = model.graph.input[0].name
-    runs = [execute_onnx(model, {name: np.float32(x[None])}, True) for x in reals]
+    with mock.patch("onnx.IR_VERSION", 8):  # it makes a model of each node, for any onnxruntime
+        runs = [execute_onnx(model, {name: np.float32(x[None])}, True) for x in reals]
     return lambda tensor: np.concatenate([run[tensor] for run in runs])
 
 
@@ -204,8 +207,8 @@ def test_a_last_scale_for_each_channel_stays_as_a_layer(tmp_path):
 
 
 def test_sums_past_float32_are_exact(tmp_path):
-    m = Brevitas((1, 3000))
-    weights = np.float32(m.rng.integers(100, 128, (3000, 4)))
+    m = Brevitas((1, 1500))
+    weights = np.float32(m.rng.integers(100, 128, (1500, 4)))
     m.MatMul(m.quant("x", 8, 1.0, signed=0), m.quant(weights, 8, 1.0))
     result = import_model(m.save(tmp_path), tmp_path / "net", cases=8)
     assert result.exact

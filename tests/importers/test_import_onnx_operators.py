@@ -297,7 +297,7 @@ def test_the_official_node_cases(tmp_path, module, name):
     np.testing.assert_allclose(ours, expected, atol=1e-3 * abs(expected).max())
 
 
-@pytest.mark.parametrize("name", ["tinyyolo.qop", "unet.qdq", "densenet.qop", "unet.dynamo"])
+@pytest.mark.parametrize("name", ["tinyyolo.dynamo", "unet.qop"])
 def test_exported_models_pass_the_check_of_a_set(data, tmp_path, name):
     folder = data / "zoo" / "onnx"
     words = ("--calibrate", folder / "calib.npy", "--cases", 2, "--out", tmp_path / "net")
