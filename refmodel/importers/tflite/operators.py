@@ -185,7 +185,7 @@ def _add(reader: Reader, op: Operator) -> None:
 def _multiply(reader: Reader, op: Operator) -> None:
     if draft := _operands(reader, op, "mul", {"op": "multiply"}):
         a, b, y = grids(op.input(0), op.input(1), op.output)
-        draft.table["output"] = y.table | reader.rules.multiply(a, b, y)
+        draft.table["output"] = y.table | rules.multiply(a, b, y)
 
 
 def _leaky_relu(reader: Reader, op: Operator) -> None:

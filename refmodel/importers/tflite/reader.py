@@ -174,4 +174,4 @@ def _is_in_float(draft: Draft) -> bool:
 
 def _may_differ_in_micro(draft: Draft) -> bool:
     is_wide = any(op.output.dtype == np.int16 for op in draft.steps) and not draft.only_moves
-    return draft.kind in ("fc", "prelu", "mul") or draft.root is not None or is_wide
+    return draft.kind == "fc" or draft.root is not None or is_wide

@@ -32,9 +32,6 @@ class Rules(NamedTuple):
     """Whether int16 maps whose scales are powers of two may be added with no multiplier."""
     is_micro: bool
 
-    def multiply(self, a: Grid, b: Grid, y: Grid) -> Table:
-        return _twice([_fixed(a.scale * b.scale / y.scale)])
-
     def softmax(self, x: Grid, beta: float, y: Grid) -> Table:
         """The kernels take the output's scale and zero point for granted."""
         require(x.type.signed == y.type.signed and x.type.bits <= y.type.bits, "it changes type")
@@ -124,6 +121,10 @@ def mean(x: Grid, count: int, y: Grid) -> Table:
     multiplier, exponent = _fixed(x.scale / y.scale)
     spare = min(count.bit_length() - 1, 32, 31 + exponent)
     return _twice([((multiplier << spare) // count, exponent - spare)])
+
+
+def multiply(a: Grid, b: Grid, y: Grid) -> Table:
+    return _twice([_fixed(a.scale * b.scale / y.scale)])
 
 
 def requantise(x: Grid, y: Grid) -> Table:
