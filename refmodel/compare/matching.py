@@ -10,6 +10,7 @@ from refmodel import memory
 from refmodel.compare.dumps import Stream
 from refmodel.compare.passes import Passes
 from refmodel.compare.result import Comparison, Difference
+from refmodel.datapath import carrier
 from refmodel.diagnosis.evidence import ABSENT, KNOWN, UNKNOWN, Seen
 from refmodel.engine.threads import ahead
 from refmodel.fixed import Array, Range
@@ -41,9 +42,11 @@ def match(
     for golden in ahead(vectors.golden(layer, max(_BATCH_VALUES // stride, 1), cases)):
         first = stream.taken // stride
         slots, state = stream.take(len(golden) * stride)
-        positions = np.broadcast_to(storage.order.positions, golden.shape)
+        positions = None  # each element is in the slot of its own number
         if storage.order.repeats:
             positions = _telling_copies(result, slots, state, golden)
+        elif not storage.row_major:
+            positions = np.broadcast_to(storage.order.positions, golden.shape)
         values = memory.tensors(slots, storage)
         if state is None and np.array_equal(values, golden):
             result.compared += golden.size
@@ -92,7 +95,8 @@ def _telling_copies(result: Comparison, slots: Array, state: Array | None, golde
 def _tally(result: Comparison, first: int, golden: Array, seen: Seen, wrong: Array) -> None:
     result.mismatches += int(np.count_nonzero(wrong))
     result.unknown += int(np.count_nonzero(seen.state == UNKNOWN))
-    counts = wrong.reshape(-1, *result.spec.shape).sum(axis=0)
+    most = result.cases * (wrong[0].size // result.spec.size)
+    counts = wrong.reshape(-1, *result.spec.shape).sum(axis=0, dtype=np.min_scalar_type(most))
     result.by_element = counts if result.by_element is None else counts + result.by_element
     if result.passes:
         result.passes.add(result.first_case + first, golden, seen, wrong)
@@ -100,19 +104,28 @@ def _tally(result: Comparison, first: int, golden: Array, seen: Seen, wrong: Arr
     result.cases_wrong += len(cases)
     result.first_wrong_cases = [*result.first_wrong_cases, *cases.tolist()][:_LISTED]
     if (known := wrong & (seen.state == KNOWN)).any():
-        wide = np.int64 if result.storage.type.bits < 63 else object
+        wide = carrier(1 << result.storage.type.bits)
         errors = seen.values[known].astype(wide) - golden[known].astype(wide)
         result.errors = Range.of(errors).joined(result.errors)
 
 
 def _differences(
-    result: Comparison, stream: Stream, first: int, golden: Array, wrong: Array, positions: Array
+    result: Comparison,
+    stream: Stream,
+    first: int,
+    golden: Array,
+    wrong: Array,
+    positions: Array | None,
 ) -> Iterator[Difference]:
     """In the order of the file."""
     storage, order = result.storage, result.storage.order
     for case in np.flatnonzero(wrong.reshape(len(wrong), -1).any(axis=1)).tolist():
-        for slot in np.sort(positions[case][wrong[case]])[:_LISTED].tolist():
-            index = [int(n) for n in np.unravel_index(order.elements[slot], order.shape)]
+        if positions is None:
+            slots = np.flatnonzero(wrong[case])[:_LISTED].tolist()
+        else:
+            slots = np.sort(positions[case][wrong[case]])[:_LISTED].tolist()
+        for slot in slots:
+            index = [int(n[0]) for n in order.indices(np.array([slot]))[0]]
             channel, row, column = index[-3:]
             number = (first + case) * storage.depth * storage.lanes + slot
             run, place = stream.run_at(number)

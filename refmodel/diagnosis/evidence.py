@@ -206,7 +206,9 @@ class Evidence:
 
     def _found_delays(self, usual: Arrangement) -> Iterator[int]:
         """Look in the dump for a lively stretch from the second half of the first case."""
-        golden = usual.spread(self._cases[0][self._mismatch.target][None])[0][:_FARTHEST_DELAY]
+        elements = self._cases[0][self._mismatch.target]
+        index, is_used = usual.order.indices(np.arange(min(usual.order.slots, _FARTHEST_DELAY)))
+        golden = elements.take(np.ravel_multi_index(index, elements.shape, "clip")) * is_used
         size = min(_SIGNATURE, len(golden) // 2)
         if size < 4:
             return

@@ -25,7 +25,7 @@ from refmodel.faults.fault import Planted
 from refmodel.faults.kinds import SYMPTOM, advice, look_for
 from refmodel.faults.proofs import Prover
 from refmodel.faults.sentences import sentence
-from refmodel.faults.subject import completed, subjects
+from refmodel.faults.subject import carries, completed, subjects
 from refmodel.fixed import Array, Range
 from refmodel.memory import Storage
 from refmodel.order import Order
@@ -37,6 +37,7 @@ _PAIR_LAYERS = 2
 _ALLOWANCE = 1.0e6  # microseconds' worth of pairs, for a layer of up to _SMALL_LAYER products
 _SMALL_LAYER = 2e7
 _LEAST_WRONG = 3  # values; fewer would fit some rare fault, or some pair, by luck
+_LARGE_MAP = 1 << 22  # values
 _RARE_NODES = 6  # whose rare faults are tried, the nearest first
 _PARTIAL_GUESSES = 4  # that are replayed to see whether they hold in a region
 _LEAST_CASES = 64  # in a further set
@@ -255,12 +256,21 @@ class Diagnoser:
 
     @cached_property
     def _singles(self) -> _Singles:
-        return self._probed(self._faults, self._ways)
+        quick = {
+            name: [f for f in own if not self._is_slow(f)] for name, own in self._faults.items()
+        }
+        return self._probed(quick, self._ways)
+
+    def _is_slow(self, fault: Planted) -> bool:
+        """A sum that is carried on takes whole cases to work out, so in a large map it waits."""
+        return fault.subject.model.output.size > _LARGE_MAP and carries(fault.node)
 
     @cached_property
     def _rare(self) -> _Singles:
         nearest = dict.fromkeys(fault.subject for fault in self._ranked(self._way))
         by_node = {each.name: catalogue.rare_faults(each) for each in list(nearest)[:_RARE_NODES]}
+        for name in by_node:
+            by_node[name] += filter(self._is_slow, self._faults[name])
         if self._target in by_node and self._dump.values:
             by_node[self._target] += clamped(self._sample.subject, self._dump.values)
         return self._probed(by_node, list(dict.fromkeys((self._usual, self._way))))

@@ -24,6 +24,7 @@ from refmodel.network.settings import changed
 
 MOST_EXPLANATIONS = 8
 _ROUNDS = 12
+_CHECKED_VALUES = 1 << 22  # beyond which settings are checked on one wrong case
 _RANDOM_CASES, _RANDOM_VALUES = 64, 1 << 16  # on which several causes are compared
 
 
@@ -113,6 +114,8 @@ class Trials:
     def settings(self, guess: Guess) -> list[str]:
         """The guess's `--set` values, if under them the model really does what the guess does."""
         golden = self.evidence.maps
+        if golden[self._target].size > _CHECKED_VALUES:
+            golden = self.evidence.first_wrong(guess.way)[0] if self.evidence.points else golden
         with suppress(RefmodelError):
             network = changed(self._network, guess.settings) if guess.settings else None
             inputs = {

@@ -56,7 +56,7 @@ def error_maps(counts: Array) -> list[Picture]:
             min(len(counts), _MOST_STRIP), len(counts), "channels"
         )
         return [_mosaic(_heat(counts[:_MOST_STRIP], counts.max()), caption)]
-    totals = counts.sum(axis=(1, 2))
+    totals = counts.sum(axis=(1, 2), dtype=np.int64)
     channels = np.sort(np.argsort(-totals, kind="stable")[:_MOST_TILES])
     # Blocks keep their worst count, so that sampling down hides no mismatch.
     for axis in (1, 2):
