@@ -265,6 +265,10 @@ def rounding(bench: Bench, changes: Changes) -> Iterator[Changes]:
         for key, step in product(rule, (1, -1)):
             yield {"output.rounding": rule | {key: rule[key] + step}}
         yield {"output.rounding": {"add": rule["add"]}}
+    shift = subject.value("output.shift", changes)
+    if rule == "ceil" and isinstance(shift, int) and (sums := bench.sums(changes)):
+        # Adding a whole step differs from it only where no dropped bit is set.
+        yield {"output.rounding": {"add": 1 << max(shift + sums.dropped, 0)}}
     if subject.value("output.multiplier", changes) != 1:
         for scaling in ("once", "twice", "float32", "float64"):
             yield {"output.scaling": scaling}
