@@ -179,6 +179,8 @@ class Survey:
 
     def _scoped(self, finding: Finding) -> Finding:
         sample = self._sample
+        if finding.text.startswith("the wrong values") and not self._explains_most(finding):
+            finding = replace(finding, text=f"some of {finding.text}")
         if sample.is_whole:
             return finding
         last = sample.first + len(sample.golden) - 1
