@@ -188,7 +188,8 @@ def gains(sums: Sums) -> Iterator[Account]:
         rows = np.stack([x, np.ones_like(x)], axis=1)
         lines[:, n] = np.linalg.lstsq(rows, sums.errors[usable[:, n], n], rcond=None)[0]
     if lines.any() and sums.is_promising(lines[0] * model + lines[1]):
-        pairs = some((f"{n}: x{1 + a:.4g} {b:+,.0f}" for n, (a, b) in enumerate(lines.T)), 4)
+        fitted = enumerate(lines.T)
+        pairs = some((f"{n}: x{round(1 + a, 6):z.4g} {b:+,.0f}" for n, (a, b) in fitted), 4)
         words = (
             f"each channel's {sums.noun}s have a gain and an offset of their own (channel {pairs})"
         )
