@@ -298,6 +298,8 @@ def layers(draw, op, shape, most):
         _maybe(draw, table, flip_kernel=st.booleans())
     if op == "transposed_conv":
         _maybe(draw, table, output_padding=_pairs(0, 2))
+        if shape[1] <= 3:  # each kind of window has proofs of its own, so keep the kinds few
+            table["kernel"][0] = 1
     if op == "conv":
         table |= draw(st.sampled_from([{}, {}, {"pad_mode": "edge"}, {"pad_value": 0}]))
     if op == "dense":

@@ -44,7 +44,7 @@ def directed_cases(network: Network, seed: int, most: int) -> list[Maps]:
     sites, plans = Sites(subject), list[Plan]()
     if len(sites.owners):
         plan = _with_varying_parameters if subject.model.varying else _with_fixed_parameters
-        plans = list(plan(subject, sites, seed, most))[:most]
+        plans = list(islice(plan(subject, sites, seed, most), most))
     plans += [({}, sites, [])] * (_LEAST_CASES - len(plans))
 
     cases = []
@@ -102,6 +102,8 @@ def _with_fixed_parameters(subject: Subject, sites: Sites, seed: int, most: int)
     first = -(-len(_ranked(hunt.needed, corners)) // len(sites))
     yield from plans[:first]
     for number, other in enumerate(others):
+        if not hunt.open:
+            break
         key = f"{seed}/{number}"
         hunt = Hunt(Patches(subject, other, key), key, {f: faulty[f] for f in hunt.open})
         hunt.cover([*hunt.corners(2)[0], *hunt.patches.varied(2)])

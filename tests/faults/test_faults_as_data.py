@@ -108,4 +108,5 @@ def test_no_fault_that_is_proved_unable_to_show_changes_an_output(op, data):
 @few
 @given(data=st.data())
 def test_a_fault_s_sampled_run_and_its_settings_agree_with_its_edits(op, data):
-    assert_faults_are_whole(data.draw(small_networks(op)))
+    every = 50 if op == "transposed_conv" else 5  # it has a convolution's faults, on larger maps
+    assert_faults_are_whole(data.draw(small_networks(op)), every)
