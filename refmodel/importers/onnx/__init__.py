@@ -11,7 +11,6 @@ from pathlib import Path
 from onnx import ModelProto, helper
 
 from refmodel.errors import InputError
-from refmodel.importers.builder import NO_LAYER
 from refmodel.importers.onnx import float_operators, functions, qonnx, quantised_operators
 from refmodel.importers.onnx.cutting import chosen_part
 from refmodel.importers.onnx.dataflow import operators as dataflow_operators
@@ -24,6 +23,7 @@ from refmodel.importers.onnx.node import RESHAPES, Node
 from refmodel.importers.onnx.quantised_reader import QuantisedReader
 from refmodel.importers.options import Options
 from refmodel.importers.refusal import Refusal
+from refmodel.importers.walker import NO_LAYER
 
 __all__ = ["read"]
 

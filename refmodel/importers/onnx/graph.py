@@ -11,13 +11,13 @@ from onnx import ModelProto, ValueInfoProto, helper, numpy_helper
 from refmodel import limits
 from refmodel.errors import InputError
 from refmodel.fixed import Array
-from refmodel.importers.builder import NO_LAYER
 from refmodel.importers.drafts import Dims, require
 from refmodel.importers.flow import Flow, leading_to
 from refmodel.importers.onnx import runtime
 from refmodel.importers.onnx.node import CONVERSIONS, DOMAINS, RESHAPES, Node
 from refmodel.importers.refusal import UNKNOWN_OPERATOR, Refusal
 from refmodel.importers.translation import Runner, in_batches_of
+from refmodel.importers.walker import NO_LAYER
 
 _SOFTMAXES = ("Softmax", "LogSoftmax", "QLinearSoftmax")
 _AFTER_SOFTMAX = (*RESHAPES, *CONVERSIONS, "Cast")

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 from refmodel.fixed import NumberType
 from refmodel.importers import quantised
-from refmodel.importers.builder import Builder, Lost
+from refmodel.importers.builder import Builder
 from refmodel.importers.drafts import CHW, Draft, Unsupported, require
 from refmodel.importers.onnx import functions, source_runs
 from refmodel.importers.onnx.graph import Graph
@@ -14,6 +14,7 @@ from refmodel.importers.onnx.node import Node
 from refmodel.importers.onnx.reference import Reference, Stored, scale_and_zero
 from refmodel.importers.quantised import Grid
 from refmodel.importers.translation import Runner, Tensors, Translation, in_batches_of, needed
+from refmodel.importers.walker import Lost
 
 Handler = Callable[["QuantisedReader", Node], object]
 

@@ -10,13 +10,13 @@ import numpy as np
 from refmodel import limits
 from refmodel.fixed import Array
 from refmodel.importers import quantised
-from refmodel.importers.builder import Lost
 from refmodel.importers.drafts import Draft, Table, Unsupported, require
 from refmodel.importers.tflite import moving, rules
 from refmodel.importers.tflite.checks import activate, grids, integers, require_same_grid
 from refmodel.importers.tflite.file import Operator, Tensor, names_of
 from refmodel.importers.tflite.reader import Handler, Reader
 from refmodel.importers.tflite.rules import Mac, Rule
+from refmodel.importers.walker import Lost
 from refmodel.shapes import Slide, Window
 
 _PADDINGS, _TYPES = names_of("Padding"), names_of("TensorType")

@@ -8,7 +8,7 @@ from math import frexp
 import numpy as np
 
 from refmodel.fixed import Array, NumberType, Range, Rounding
-from refmodel.importers.builder import Builder, Lost
+from refmodel.importers.builder import Builder
 from refmodel.importers.drafts import CHW, Draft, Table, Unsupported, View, require
 from refmodel.importers.onnx import qonnx
 from refmodel.importers.onnx.dataflow import quantisers
@@ -19,6 +19,7 @@ from refmodel.importers.onnx.node import RESHAPES, Node
 from refmodel.importers.options import Options
 from refmodel.importers.quantised import Grid
 from refmodel.importers.translation import Tensors, Translation, in_batches_of, needed
+from refmodel.importers.walker import Lost
 
 Handler = Callable[["DataflowReader", Node], object]
 
