@@ -73,15 +73,15 @@ def assert_proofs_hold(network):
                 assert np.array_equal(subject.run(loose(fault.node), others), golden), record(fault)
 
 
-def assert_faults_are_whole(network, every=5):
-    """Of one fault in `every`: chosen windows give what whole cases do, and so do its settings."""
+def assert_faults_are_whole(network):
+    """Of a spread of faults: chosen windows give what whole cases do, and so do its settings."""
     layer, circuit = network.layers[0], subjects_of(network.layers[0])
     maps = completed(circuit, network.forward(lively_inputs(network, 5)))
     probe = Probe(circuit, maps, layer.name, np.arange(maps[layer.name][:, 0].size)[::2])
     for subject in circuit:
-        for fault in catalogue.faults(subject, graded_only=False)[
-            network.origin.seed % every :: every
-        ]:
+        faults = catalogue.faults(subject, graded_only=False)
+        every = max(len(faults) * len(circuit) // 200, 5)
+        for fault in faults[network.origin.seed % every :: every]:
             said, whole = (
                 record(fault),
                 Replay(circuit, {subject.name: fault.node})(maps)[layer.name],
@@ -108,5 +108,4 @@ def test_no_fault_that_is_proved_unable_to_show_changes_an_output(op, data):
 @few
 @given(data=st.data())
 def test_a_fault_s_sampled_run_and_its_settings_agree_with_its_edits(op, data):
-    every = 50 if op == "transposed_conv" else 5  # it has a convolution's faults, on larger maps
-    assert_faults_are_whole(data.draw(small_networks(op)), every)
+    assert_faults_are_whole(data.draw(small_networks(op)))
