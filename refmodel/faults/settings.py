@@ -60,6 +60,8 @@ def settings(subject: Subject, faulty: Node, edits: Iterable[Edit]) -> list[str]
         return []
     if "address" in values and getattr(layer.fields, "function", None):
         return []  # a function's table would be made anew, to suit the addresses
+    if "constant" in values and len(layer.inputs) == 1:
+        return []  # a layer that adds needs a second operand
     output = getattr(layer.fields, "output", None)
     has_ending = subject.model.stages and _is_key(layer.SCHEMA, "output.shift")
     if has_ending and not (output and output.type):

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from hypothesis import currently_in_test_context, given, note, settings
 from hypothesis import strategies as st
-from strategies import lively_inputs, networks
+from strategies import build, lively_inputs, networks
 
 from refmodel.datapath.stage import loosener
 from refmodel.faults import catalogue
@@ -19,7 +19,7 @@ from refmodel.layers import OPS
 from refmodel.network.settings import changed
 from refmodel.stimulus.directed import directed_cases
 
-few = settings(max_examples=max(settings.default.max_examples // 16, 1))
+few = settings(max_examples=max(settings.default.max_examples // 12, 1))
 
 
 def small_networks(op):
@@ -109,3 +109,10 @@ def test_no_fault_that_is_proved_unable_to_show_changes_an_output(op, data):
 @given(data=st.data())
 def test_a_fault_s_sampled_run_and_its_settings_agree_with_its_edits(op, data):
     assert_faults_are_whole(data.draw(small_networks(op)))
+
+
+def test_no_setting_takes_away_the_only_other_operand_of_an_add():
+    add = {"op": "add", "inputs": ["input"], "constant": {"type": "u3", "shape": [1, 1, 1]}}
+    (subject,) = subjects_of(build([1, 1, 1], "u1", add).layers[0])
+    records = [record(fault) for fault in catalogue.faults(subject, graded_only=True)]
+    assert [each["set"] for each in records if each["fault"] == "bias_missing"] == [[]]
