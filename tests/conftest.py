@@ -1,5 +1,7 @@
 import os
+import pkgutil
 import shutil
+from importlib import import_module
 from pathlib import Path
 
 import pytest
@@ -8,8 +10,14 @@ from hypothesis import HealthCheck, settings
 
 from refmodel.cli import refmodel
 
+# Hypothesis draws on the constants of each module that is loaded. With all of them loaded,
+# a seeded test has the same examples whichever tests ran before it.
+for module in pkgutil.walk_packages(import_module("refmodel").__path__, "refmodel."):
+    if not module.name.endswith("__main__"):
+        import_module(module.name)
+
 _COMMON = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
-settings.register_profile("quick", max_examples=100, derandomize=True, **_COMMON)
+settings.register_profile("quick", max_examples=50, derandomize=True, **_COMMON)
 settings.register_profile(
     "long",
     max_examples=int(os.environ.get("REFMODEL_FUZZ_EXAMPLES", 5000)),

@@ -16,7 +16,7 @@ from refmodel.export.c.source import Source
 from refmodel.layers import OPS
 
 CASES = 4
-EXAMPLES = settings.default.max_examples // 20
+EXAMPLES = settings.default.max_examples // 10
 """For each operator and width. Sums have far more settings than the rest, and get more."""
 
 
