@@ -243,6 +243,7 @@ def test_float_rounding_in_the_source_decides_only_ties(data, tmp_path):
     np.testing.assert_allclose(theirs(before.output[0])[differs] / step % 1, 0.5, atol=1e-5)
 
 
+@pytest.mark.filterwarnings("ignore:Output shapes disagree")  # the file states no inner shapes
 def test_the_binary_mnist_net_takes_pixels(data, tmp_path):
     path = data / "zoo" / "qonnx" / "TFC_1W2A.onnx"
     result = import_model(path, tmp_path, scale="1/255", cases=8)
