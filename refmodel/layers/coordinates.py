@@ -21,6 +21,9 @@ Arithmetic = Literal["exact", "onnxruntime", "tflite", "tflite_float"]
 _HALF = Fraction(1, 2)
 
 
+_NEAR_TIE = Fraction(1, 10**6)  # onnxruntime takes a position this near to a half for a tie
+
+
 class Stretch(NamedTuple):
     """One axis of a resize."""
 
@@ -41,6 +44,9 @@ class Stretch(NamedTuple):
             real = (
                 self._by_float_steps(output) if "tflite" in self.arithmetic else self._real(output)
             )
+            may_tie = self.arithmetic == "onnxruntime" and self.rounding.startswith("half_")
+            if may_tie and not self.bits and abs(real % 1 - _HALF) <= _NEAR_TIE:
+                real = floor(real) + _HALF
             steps = exact.round_to_integer(real * 2**self.bits, self.rounding)
         return min(max(steps, 0), self.inputs - 1 << self.bits)
 

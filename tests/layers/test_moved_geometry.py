@@ -103,6 +103,19 @@ def test_broadcasting(op, shape, kept):
     assert ours(table | {"constant": constant}, a).tolist() == theirs
 
 
+def sees_near_ties():
+    """Old versions of onnxruntime round 1 / float32(2 / 7) down, since it is just under 3.5."""
+    keys = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "round_prefer_ceil"}
+    x = np.arange(7).reshape(1, 1, 7, 1)
+    return in_onnxruntime("Resize", x, None, None, [1, 1, 2, 1], **keys).item(1) == 4
+
+
+def test_a_position_that_float32_puts_just_under_a_half_is_a_tie():
+    table = {"op": "resize", "size": [2, 1], "coordinates": "asymmetric"}
+    table |= {"arithmetic": "onnxruntime", "position_rounding": "half_up"}
+    assert ours(table, np.arange(7).reshape(1, 1, 7, 1)).ravel().tolist() == [0, 4]
+
+
 @given(
     shapes,
     st.lists(st.integers(1, 20), min_size=2, max_size=2) | st.sampled_from([0.6, 1.5, 1.7, 2, 3]),
@@ -121,6 +134,7 @@ def test_resize(shape, target, coordinates, nearest):
     )
     assume(theirs.shape != x.shape)  # it would only copy
     if nearest:
+        assume(sees_near_ties() or not nearest.startswith("round"))
         assert (
             ours(table | {"position_rounding": NEAREST_MODES[nearest]}, x).tolist()
             == theirs.tolist()
