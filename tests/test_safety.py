@@ -31,7 +31,11 @@ def limited(limit, size):
 def started(line):
     """A run that has begun to write its cases."""
     process = subprocess.Popen(
-        [*COMMAND, *line.split()], stdout=subprocess.PIPE, stderr=subprocess.PIPE
+        [*COMMAND, *line.split()],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        # A shell's background job inherits an ignored SIGINT.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     )
     staged = Path("set", folder.STAGING, "new/input.hex")
     while not (staged.exists() and staged.stat().st_size):
