@@ -193,6 +193,7 @@ def diagnosis(work: Path) -> Iterator[Row]:
     """Seconds for `compare` to diagnose a dump, and to make and grade the default vectors."""
     yield ("Layer", "one fault", "two faults", "noise", "`gen-vectors`", "`qualify`")
     layer = conv(64, 3, "s8f7", "s8f-4", bias={"type": "s16f7"})
+    layer["weights"]["random"] = [-1, 1]  # so that the widest sums can saturate and come back
     large = network_file(work / "large.toml", [64, 56, 56], "u8", layer)
     targets = [("lenet5", name) for name in ("conv1", "conv2", "fc1", "fc2", "fc3")]
     for net, name in (*targets, (large, "conv1")):
