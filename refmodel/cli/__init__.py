@@ -4,8 +4,6 @@ import atexit
 import errno
 import gc
 import os
-import signal
-import sys
 from contextlib import suppress
 from importlib import import_module
 from itertools import pairwise
@@ -16,6 +14,7 @@ import click
 
 from refmodel import sealed
 from refmodel.errors import CheckError, InputError
+from refmodel.stopping import unwinding_on_sigterm
 
 _COMMANDS = (
     "gen-vectors",
@@ -114,11 +113,10 @@ def refmodel() -> None:
 
 
 def main() -> None:
-    # A scheduler's SIGTERM then unwinds as Ctrl-C does, which clears away unfinished files.
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     # The engine spreads its batches over the cores itself, and idle BLAS threads only spin.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # Imports make many objects that live to the end, and searching them for cycles finds none.
     gc.set_threshold(20_000)
     atexit.register(gc.freeze)
-    refmodel(prog_name="refmodel")
+    with unwinding_on_sigterm():
+        refmodel(prog_name="refmodel")

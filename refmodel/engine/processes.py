@@ -9,10 +9,13 @@ import warnings
 from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import ProcessPoolExecutor, as_completed
 from concurrent.futures.process import BrokenProcessPool
+from multiprocessing.connection import wait
+from multiprocessing.process import BaseProcess
 from typing import Any
 
 from refmodel.engine.threads import Item, Result, cores, each, work_alone
 from refmodel.errors import InputError
+from refmodel.stopping import unwinding_on_sigterm
 
 _job: list[Callable[[int], Any]] = []
 """In a worker, what it does for the number of an item."""
@@ -45,23 +48,24 @@ def in_processes(
                 "or fewer cores (taskset)"
             ) from None
         except BaseException:
-            for worker in set(multiprocessing.active_children()) - others:
-                worker.terminate()
+            _stop(set(multiprocessing.active_children()) - others)
             raise
+
+
+def _stop(workers: set[BaseProcess]) -> None:
+    """A worker that has only just been forked can miss a signal, so it is sent until they end."""
+    while workers := {worker for worker in workers if worker.is_alive()}:
+        for worker in workers:
+            worker.terminate()
+        wait([worker.sentinel for worker in workers], timeout=1)
 
 
 def _start(job: Callable[[int], Any]) -> None:
     _job.append(job)
     work_alone()
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent hears it too, and stops its workers
-    signal.signal(signal.SIGTERM, _unwind)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)  # between jobs there is nothing to clear away
     threading.Thread(target=_end_with_the_parent, daemon=True).start()
-
-
-def _unwind(*_: object) -> None:
-    """So that unfinished files are cleared away."""
-    signal.signal(signal.SIGTERM, signal.SIG_IGN)
-    sys.exit(1)
 
 
 def _end_with_the_parent() -> None:
@@ -73,6 +77,7 @@ def _end_with_the_parent() -> None:
 
 def _run(number: int) -> Any:
     try:
-        return _job[0](number)
+        with unwinding_on_sigterm():
+            return _job[0](number)
     except SystemExit:
         os._exit(1)  # the pool would take it for a result, and go on to the next item
