@@ -67,9 +67,11 @@ def _print(written: "Testbench") -> None:
         click.echo("There is no example design:")
         for reason in written.no_example:
             click.echo(f"  {reason}")
-        click.echo("Name yours dut, and give it these ports:")
-        for port in written.ports:
-            tensors = written.streams.get(port.split()[-1])
-            click.echo(f"  {port}: {', then '.join(tensors)}" if tensors else f"  {port}")
-    design = " DESIGN=YOUR_FILES" if written.no_example else ""
-    click.echo(f"Next: make -C {output.quoted(written.folder)} SIM={written.simulators[0]}{design}")
+    click.echo("Give your design a wrapper named dut, with these ports:")
+    for port in written.ports:
+        tensors = written.streams.get(port.split()[-1])
+        click.echo(f"  {port}: {', then '.join(tensors)}" if tensors else f"  {port}")
+    make = f"make -C {output.quoted(written.folder)} SIM={written.simulators[0]}"
+    click.echo(f"Next: {make} DESIGN=YOUR_FILES")
+    if not written.no_example:
+        click.echo(f"  or, for the example design: {make}")

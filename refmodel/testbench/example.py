@@ -165,7 +165,10 @@ def _layer_link(layer: Layer[Any], prefix: str, roms: Roms) -> Link:
     if isinstance(layer, Pool) and layer.fields.float_scales:
         raise _UnsupportedError("float_scales")
     if layer.finish.last.fields.scaling in SIGNIFICANT_BITS:
-        raise _UnsupportedError(f'scaling "{layer.finish.last.fields.scaling}"')
+        raise _UnsupportedError(
+            f'scaling "{layer.finish.last.fields.scaling}"; '
+            f"for integer scaling, generate with --set {layer.name}.output.scaling=once"
+        )
 
     if isinstance(layer, MacLayer):
         module, settings = "conv", parameters.conv(layer, roms)

@@ -100,6 +100,7 @@ TANH = {"op": "lookup", "function": "tanh", "output": {"type": "s8f7"}}
     ("name", "layers", "reason"),
     [
         ("icarus", [SAME | {"output": {"scaling": "float32"}}], 'has no scaling "float32"'),
+        ("icarus", [SAME | {"output": {"scaling": "float64"}}], "--set layer0.output.scaling=once"),
         ("cocotb", [SAME, SAME | {"inputs": ["input"]}], "layer1: the example has no branches"),
         ("ghdl", [TANH], "layer0: the example has no lookup in VHDL"),
         ("ghdl", [SAME | {"output": {"type": "s40", "zero_point": 2**35}}], "a VHDL integer"),
@@ -158,6 +159,13 @@ def test_the_command_writes_a_testbench_for_two_inputs(need, tmp_path, name):
     design.write_text(ADDER["vhdl" if name == "ghdl" else "sv"])
     run = flow.run(tmp_path / "tb", f"DESIGN='{design}'")
     assert run.passed(), run.text
+
+
+def test_the_command_shows_how_to_put_a_design_in_the_example_s_place(tmp_path, vectors):
+    arguments = ["testbench", str(vectors.folder), "--out", f"{tmp_path}/tb"]
+    printed = CliRunner().invoke(cli, arguments).output
+    assert "  output in_ready\n" in printed
+    assert "SIM=icarus DESIGN=YOUR_FILES\n  or, for the example design: make -C" in printed
 
 
 def test_make_leaves_the_files_that_it_did_not_write(need, tmp_path, vectors):
