@@ -13,6 +13,10 @@ class InputError(RefmodelError, ValueError):
     """The input is unusable. Commands exit with status 2."""
 
 
+class LimitError(InputError):
+    """The input is past one of the limits on its size."""
+
+
 class CheckError(RefmodelError):
     """A check ran and failed. Commands exit with status 1."""
 

@@ -1,12 +1,13 @@
 """Sizes past which input is refused, before anything is allocated."""
 
-from refmodel.errors import InputError
+from refmodel.errors import LimitError
 
 OPERAND_BITS = 32
 STORED_BITS = 64
 SUM_BITS = 1024  # product and accumulator types, fraction counts and shifts
 TABLE_INDEX_BITS = 20
 TENSOR_ELEMENTS = 1 << 28  # one case of a feature map, padding included, or one layer's weights
+NETWORK_ELEMENTS = 1 << 30  # in all the tensors of a network
 WINDOW_TAPS = 1 << 20  # products in one output
 KERNEL_CELLS = 1 << 16  # kernel rows times columns
 LEVELS = 8  # of one sum, inside its accumulator
@@ -25,4 +26,4 @@ NETWORK_FILE_BYTES = 1 << 28
 def require(what: str, value: int, limit: int, remedy: str) -> None:
     """Refuse a `value` above `limit`."""
     if value > limit:
-        raise InputError(f"{what} is {value:,}, over the limit of {limit:,}; {remedy}")
+        raise LimitError(f"{what} is {value:,}, over the limit of {limit:,}; {remedy}")

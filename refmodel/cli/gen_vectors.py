@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 @click.command("gen-vectors", epilog="Example: refmodel gen-vectors --layer conv1 --lanes 4")
-@options.network
+@options.network_for_a_set
 @options.layers("One layer, or a fused run FIRST:LAST. Default: all.")
 @click.option("--each-layer", is_flag=True, help="One set for each layer, in folders under --out.")
 @click.option("--out", type=PATH, metavar="DIR", help="Default: vectors/<net>-<layer>.")

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 if TYPE_CHECKING:
+    from refmodel.network import Network
     from refmodel.stimulus.files import InputOptions
 
 Command = Callable[..., None]
@@ -48,7 +49,7 @@ def together(*decorators: Decorator) -> Decorator:
     return decorate
 
 
-def network(command: Command) -> Command:
+def network(command: Command, writes_a_set: bool = False) -> Command:
     """Turns --net, --set and --seed into the argument `network`."""
 
     @click.option(
@@ -68,11 +69,25 @@ def network(command: Command) -> Command:
     @click.option("--seed", type=NATURAL, default=0, help="For stimulus and random weights.")
     @wraps(command)
     def load_first(net: str, settings: tuple[str, ...], seed: int, **others: Any) -> None:
+        from refmodel.layers.outline import first_in_outline, has_stand_ins
         from refmodel.network import load
 
-        command(network=load(net, settings, seed, others.get("layer")), **others)
+        def loaded() -> "Network":
+            network = load(net, settings, seed, others.get("layer"))
+            if writes_a_set and has_stand_ins():
+                from refmodel.vectorset.generate import require_small_enough
+
+                require_small_enough(network, others)
+            return network
+
+        command(network=first_in_outline(loaded), **others)
 
     return load_first
+
+
+def network_for_a_set(command: Command) -> Command:
+    """Likewise, and a set that is too large is refused before the weights are drawn."""
+    return network(command, writes_a_set=True)
 
 
 packing = together(

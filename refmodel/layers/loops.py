@@ -66,6 +66,8 @@ def loop_nest(fields: LoopFields, filters: int, channels: int, window: Window) -
     limits.require("one padded map's size", padded, limits.TENSOR_ELEMENTS, "pad it less")
     limits.require("the kernel's area", prod(window.kernel), limits.KERNEL_CELLS, "shrink it")
     limits.require("the number of products an output", taps, limits.WINDOW_TAPS, "split it")
+    outputs = filters * prod(window.outputs)
+    limits.require("its output's size", outputs, limits.TENSOR_ELEMENTS, "tile it")
     with located("loop_order"):
         shape = (filters, *window.outputs, channels, *window.kernel)
         return Order.parse(fields.loop_order, LOOP_AXES, shape)

@@ -10,6 +10,7 @@ import numpy as np
 
 from refmodel import exact, limits, seeded
 from refmodel.datapath import (
+    Bounds,
     Datapath,
     Gather,
     MovePoint,
@@ -152,7 +153,8 @@ class MacLayer(Layer[Schema]):
     def _load(self) -> None:
         f, loaded, filters = self.fields, self.loaded, self.weight_shape[0]
         weights = loaded.read(("weights",), f.weights, WEIGHT_AXES, self.weight_shape)
-        if not f.weights.has_source and weights.type.bits <= limits.OPERAND_BITS:
+        is_drawn = not (f.weights.has_source or weights.is_stand_in)
+        if is_drawn and weights.type.bits <= limits.OPERAND_BITS:
             key = f"{self.name}.extremes/{self.origin.seed}"
             loaded.tensors["weights"] = replace(weights, values=_with_extremes(weights, key))
         if f.bias:
@@ -231,7 +233,11 @@ class MacLayer(Layer[Schema]):
 
     @cached_property
     def finish(self) -> Finish:
-        sums = self._sum.bounds
+        sum = self._sum
+        if self.loaded.tensors["weights"].is_stand_in:
+            sums = Bounds.between(Range(0, 0), self.adders.fraction)
+        else:
+            sums = sum.bounds
         bias = self._bias() if self.bias_at == "output" else None
         return Finish.resolve(self.fields, self.loaded, sums, self.weight_shape[0], bias=bias)
 

@@ -19,7 +19,7 @@ from pydantic import (
 )
 
 from refmodel import limits
-from refmodel.errors import InputError, unknown_name
+from refmodel.errors import InputError, LimitError, unknown_name
 from refmodel.fixed import (
     AddThenShift,
     Cast,
@@ -49,7 +49,7 @@ class Fields(BaseModel):
         try:
             return cls.model_validate(table)
         except ValidationError as error:
-            raise InputError(_describe(error)) from None
+            raise _kind(error)(_describe(error)) from None
 
     @classmethod
     def _build(cls) -> None:
@@ -98,6 +98,13 @@ class Fields(BaseModel):
     def written(self) -> dict[str, Any]:
         """As TOML would hold it, with the defaults written out."""
         return self.model_dump(mode="json", exclude_none=True)
+
+
+def _kind(error: ValidationError) -> type[InputError]:
+    first = error.errors()[0]
+    is_over = first["type"] in ("less_than_equal", "too_long")
+    cause = first.get("ctx", {}).get("error")
+    return LimitError if is_over or isinstance(cause, LimitError) else InputError
 
 
 def _describe(error: ValidationError) -> str:

@@ -13,6 +13,7 @@ from refmodel import exact, limits, seeded
 from refmodel.datapath import QUARTERS, Bounds, Chain, Limit, carrier, casts
 from refmodel.errors import InputError
 from refmodel.fixed import Array, NumberType, Overflow, Range, Rounding
+from refmodel.layers.outline import stands_in_for
 from refmodel.layers.schema import OverflowName, RealEnds, RoundingName, TypeName
 from refmodel.layers.tensor_files import FILE_KEYS, FileFields, require_steps_for
 from refmodel.order import Order
@@ -37,6 +38,8 @@ class Tensor:
     axes: tuple[str, ...]
     legal: Range | None = None
     """What it may hold if it differs from case to case, where that is less than its type."""
+    is_stand_in: bool = False
+    """Whether it is part of an outline, and its values are yet to be drawn."""
 
 
 def quantise(reals: Array, fraction: int, rounding: Rounding = Rounding.HALF_UP) -> Array:
@@ -100,6 +103,9 @@ class TensorFields(FileFields):
             values = self._from_file(origin.folder, type, order)
         elif self.raw is not None or self.values is not None:
             values = self._from_list(type, order)
+        elif stands_in_for(shape):
+            zeros = np.broadcast_to(np.zeros((), type.dtype), shape)
+            return Tensor(zeros, type, axes, is_stand_in=True)
         else:
             values = seeded.integers(f"{name}/{origin.seed}", self.random_range(type), shape)
         return Tensor(narrowed(values, type), type, axes)

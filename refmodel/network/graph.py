@@ -17,6 +17,7 @@ from refmodel.fixed import Array, MapSpec, NumberType, Overflow, Range
 from refmodel.layers import OPS
 from refmodel.layers.base import Layer, input_name
 from refmodel.layers.loaded import ConstantFields, tensor_tables
+from refmodel.layers.outline import first_in_outline
 from refmodel.layers.schema import (
     AnyCase,
     Count,
@@ -87,6 +88,10 @@ class Network:
 
     @classmethod
     def build(cls, document: Document, origin: Origin) -> Self:
+        return first_in_outline(lambda: cls._resolved(document, origin))
+
+    @classmethod
+    def _resolved(cls, document: Document, origin: Origin) -> Self:
         names = [input_name(n) for n in range(len(document))]
         names = names[: next((n for n, key in enumerate(names) if key not in document), None)]
         for key in document:
@@ -105,11 +110,19 @@ class Network:
                 inputs[name] = _input(document[name], name, origin)
                 specs[name] = inputs[name].spec
         layers: list[Layer[Any]] = []
+        held = 0
         for number, table in enumerate(tables, 1):
             with located(f"layer {number}"):
                 name = _layer_name(table, specs)
             with located(name):
                 layers.append(_layer(table, layers[-1].name if layers else "input", specs, origin))
+                held += sum(tensor.values.size for tensor in layers[-1].tensors.values())
+                limits.require(
+                    "the number of weights so far",
+                    held,
+                    limits.NETWORK_ELEMENTS,
+                    "use fewer layers",
+                )
             specs[name] = layers[-1].output
         return cls(title, inputs, tuple(layers), specs, document, origin)
 

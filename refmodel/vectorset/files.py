@@ -4,13 +4,15 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from refmodel import memory
+from refmodel import limits, memory
 from refmodel.errors import InputError, located
 from refmodel.fixed import Array
+from refmodel.layers.base import Layer
 from refmodel.layers.tensors import Tensor
 from refmodel.network import Network
 from refmodel.network.partials import PARTIAL_AXES, Partials
 from refmodel.order import MAP_AXES, OUTPUT_AXES, WEIGHT_AXES, Order, parse_terms
+from refmodel.vectorset import trace
 from refmodel.vectorset.opened import tensor_name
 from refmodel.vectorset.packing import Packing
 
@@ -26,6 +28,10 @@ class File(NamedTuple):
     @property
     def name(self) -> str:
         return self.tensor + memory.suffix(self.storage.format)
+
+    def encoder(self, cases: int) -> memory.Encoder:
+        is_for_each_case = isinstance(self.source, str)
+        return memory.Encoder(self.storage, cases if is_for_each_case else None, self.tensor)
 
     @property
     def keys(self) -> dict[str, Any]:
@@ -84,6 +90,14 @@ def planned(network: Network, packing: Packing, partials: Sequence[Partials] = (
     if packing.format not in memory.READABLE:  # the set must be able to read itself
         files += [file._replace(storage=replace(file.storage, format="hex")) for file in files]
     return files
+
+
+def size_bound(files: Sequence[File], traced: Sequence[Layer[Any]], cases: int) -> int:
+    """Of a set, in bytes. One past the limit is refused."""
+    size = sum(file.encoder(cases).size_bound() for file in files)
+    size += sum(map(trace.steps, traced)) * cases * trace.ROW_BYTES
+    limits.require("the set's size in bytes", size, limits.SET_BYTES, "use fewer --cases")
+    return size
 
 
 def _map_file(network: Network, name: str, packing: Packing) -> File:

@@ -1,7 +1,7 @@
 """`gen-vectors`, from Python."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -25,7 +25,7 @@ from refmodel.vectorset.each_layer import (
     require_no_layer_sets,
     write_each_layer,
 )
-from refmodel.vectorset.files import planned
+from refmodel.vectorset.files import planned, size_bound
 from refmodel.vectorset.fill import FILLS, Fill
 from refmodel.vectorset.manifest import Manifest, Stored
 from refmodel.vectorset.opened import VectorSet
@@ -126,6 +126,19 @@ def gen_vectors(  # type: ignore[misc]
     require_no_layer_sets(folder)
     writer(part, layer)(folder, progress)
     return VectorSet(folder)
+
+
+def require_small_enough(network: Network, options: Mapping[str, Any]) -> None:
+    """Refuse a set that is past a limit, given all the command's options. An outline will do."""
+    part = network.part(options["layer"])
+    if options["per_case"]:
+        part = _varying(part, options["per_case"])
+    parts = [part.part(each.name) for each in part.layers] if options["each_layer"] else [part]
+    keys = ("format", "layout", "weight_layout", "lanes", "weight_lanes", "lane_order")
+    packing = Packing.read(parts, **{key: options[key] for key in keys})
+    for each in parts:
+        traced = [layer for layer in each.layers if options["trace"] and can_trace(layer)]
+        size_bound(planned(each, packing), traced, options["cases"] or 1)
 
 
 @dataclass(frozen=True)

@@ -38,17 +38,24 @@ def can_trace(layer: Layer[Any]) -> bool:
     return layer.nest is not None and isinstance(layer.datapath[0].combine, Reduce | Largest)
 
 
+def steps(layer: Layer[Any]) -> int:
+    """In one case."""
+    assert layer.nest
+    count = prod(layer.nest.shape)
+    limits.require(
+        f"{layer.name}: the number of steps a case",
+        count,
+        limits.TRACE_STEPS,
+        "trace a smaller input, or use `refmodel explain` on one output",
+    )
+    return count
+
+
 class Tracer:
     def __init__(self, layer: Layer[Any]) -> None:
         assert layer.nest
         self.layer, self._node, self._nest = layer, layer.datapath[0], layer.nest.trimmed()
-        self.steps = prod(self._nest.shape)
-        limits.require(
-            f"{layer.name}: the number of steps a case",
-            self.steps,
-            limits.TRACE_STEPS,
-            "trace a smaller input, or use `refmodel explain` on one output",
-        )
+        steps(layer)  # refuses too many
         taps = self._nest.only(TAP_AXES)
         self._tap_order: Array = taps.elements[taps.elements >= 0]
         self._tap_numbers = Order.plain(TAP_AXES, taps.shape)

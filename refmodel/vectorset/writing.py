@@ -11,7 +11,7 @@ from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
-from refmodel import limits, memory
+from refmodel import memory
 from refmodel.engine.threads import each
 from refmodel.errors import CheckError, InputError, RefmodelError
 from refmodel.export.onnx import export
@@ -24,7 +24,7 @@ from refmodel.stimulus.source import Batch, Source
 from refmodel.vectorset import registers, trace
 from refmodel.vectorset.checks import Checks
 from refmodel.vectorset.each_layer import Progress
-from refmodel.vectorset.files import File
+from refmodel.vectorset.files import File, size_bound
 from refmodel.vectorset.fill import Fill, noise
 from refmodel.vectorset.health import Health, Spread
 from refmodel.vectorset.manifest import (
@@ -81,19 +81,10 @@ class Job:
 class Writer:
     def __init__(self, job: Job) -> None:
         self._job, network = job, job.network
-        self._encoders = {
-            file.name: memory.Encoder(
-                file.storage, len(job.cases) if isinstance(file.source, str) else None, file.tensor
-            )
-            for file in job.files
-        }
+        self._encoders = {file.name: file.encoder(len(job.cases)) for file in job.files}
         traced = [layer for layer in network.layers if job.trace and trace.can_trace(layer)]
         self._tracers = {f"{layer.name}.trace.csv": trace.Tracer(layer) for layer in traced}
-        self._size = sum(encoder.size_bound() for encoder in self._encoders.values())
-        self._size += (
-            sum(t.steps for t in self._tracers.values()) * len(job.cases) * trace.ROW_BYTES
-        )
-        limits.require("the set's size in bytes", self._size, limits.SET_BYTES, "use fewer --cases")
+        self._size = size_bound(job.files, traced, len(job.cases))
 
         exported = export(network, job.partials)
         sources = {f.tensor: f.keys for f in job.files if f.storage.format in memory.READABLE}
