@@ -34,6 +34,14 @@ def unavailable(reason):
     pytest.skip(reason)
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _own_cache_folder(tmp_path_factory):
+    """Compiled kernels are shared by the workers of one run, and stay out of the user's cache."""
+    folder = tmp_path_factory.getbasetemp()
+    run = folder.parent if "PYTEST_XDIST_WORKER" in os.environ else folder
+    os.environ["XDG_CACHE_HOME"] = str(run / "cache")
+
+
 @pytest.fixture(scope="session")
 def data():
     """The folder of real test data: MNIST, models and simulator dumps."""

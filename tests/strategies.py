@@ -1,13 +1,16 @@
 """Hypothesis strategies for network files, and small builders that the tests share."""
 
+from contextlib import contextmanager
 from pathlib import Path
 from typing import get_args
 
 import numpy as np
+import pytest
 from hypothesis import assume
 from hypothesis import strategies as st
 
 from refmodel import InputError, seeded
+from refmodel.engine import effort
 from refmodel.fixed import NumberType, Overflow, Rounding
 from refmodel.layers.coordinates import Arithmetic, Coordinates
 from refmodel.layers.functions import NAMES
@@ -396,3 +399,12 @@ def networks(draw, op, most=64, largest=5):
         return Network.build(document, Origin(Path(), draw(st.integers(0, 99))))
     except InputError:
         assume(False)
+
+
+@contextmanager
+def compiling(always=True):
+    """The engine compiles all that it can, however small the job, or else nothing."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(effort, "START_COST", 0 if always else 10**30)
+        patch.setattr(effort, "KERNEL_COST", 0)
+        yield

@@ -305,14 +305,14 @@ events = []
 watched = ("socket.connect", "socket.getaddr", "pickle.")
 sys.addaudithook(lambda event, _: event.startswith(watched) and events.append(event))
 import refmodel
-from refmodel.engine import kernels
-kernels.COMPILE_COST = 0
+from refmodel.engine import effort
+effort.START_COST = effort.KERNEL_COST = 0
 network = refmodel.load("lenet5", ["conv1.accumulator.bits=16"])
 vectors = refmodel.gen_vectors(network, "set", layer="conv1", stimulus="random", format="npy")
 refmodel.verify(vectors)
 assert refmodel.compare_dump(vectors, "set/conv1.output.npy")
 import os
-print(refmodel.__file__, events, os.environ["ORT_DISABLE_TELEMETRY"], "numba" in sys.modules)
+print(refmodel.__file__, events, os.environ["ORT_DISABLE_TELEMETRY"], "llvmlite" in sys.modules)
 """
 
 
@@ -327,13 +327,14 @@ def test_a_run_writes_nothing_to_its_install_and_neither_connects_nor_unpickles(
         "PYTHONPATH": str(install.parent),
         "HOME": str(Path("home").absolute()),
     }
-    del environment["ORT_DISABLE_TELEMETRY"]
+    del environment["ORT_DISABLE_TELEMETRY"], environment["XDG_CACHE_HOME"]
     done = subprocess.run(
         [sys.executable, "-B", "-c", _WATCHED], capture_output=True, text=True, env=environment
     )
     assert done.stdout == f"{install / '__init__.py'} [] 1 True\n", done.stderr
     assert sorted(install.rglob("*")) == before
-    assert list(Path("home").iterdir()) == []
+    written = {path.parent for path in Path("home").rglob("*") if path.is_file()}
+    assert [folder.parts[-2:] for folder in written] == [("refmodel", "kernels")]
 
 
 def test_help_and_compare_load_no_heavy_library(cli):
@@ -346,4 +347,4 @@ def test_help_and_compare_load_no_heavy_library(cli):
         )
         assert done.returncode == 0
         assert f" {unwanted}" not in done.stderr
-        assert " numba" not in done.stderr
+        assert " llvmlite" not in done.stderr

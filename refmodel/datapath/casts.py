@@ -1,7 +1,4 @@
-"""Rounding and overflow on arrays. `nudge`, `limit` and `add_saturating` serve the kernel too.
-
-They take modes as small integers, which numba folds away when it compiles them for one mode.
-"""
+"""Rounding and overflow on arrays."""
 
 from collections.abc import Callable
 from functools import partial

@@ -74,7 +74,8 @@ class Accumulator:
     def _plus(self, sums: Array, term: Array) -> Array:
         if self.limit and self.is_full:
             ends = (casts.constant(end, self.dtype) for end in self.limit.range)
-            return np.asarray(casts.add_saturating(sums, term, *ends))
+            total: Array = casts.add_saturating(sums, term, *ends)
+            return total
         return self._limited(sums + term)
 
 
@@ -101,17 +102,39 @@ class InnerLevel:
             self._chain.add_all(start, slots.swapaxes(0, 1), self._bounds.fraction)
         )
 
+    def of(self, slots: list[Array]) -> Array:
+        """One sum, of values that need not be arrays."""
+        if not self._is_tree:
+            total = np.zeros(1, self._chain.dtype)
+            for slot in slots:
+                total = self._chain.add(total, slot, self._bounds.fraction)
+            return self._bounds.after(total)
+        zero, rank = np.zeros(1, slots[0].dtype), self._first_rank
+        slots = slots + [zero] * (_leaves(len(slots)) - len(slots))
+        while len(slots) > 1:
+            slots = [_added(rank, a, b) for a, b in zip(slots[0::2], slots[1::2], strict=True)]
+            rank = self._later_ranks
+        return self._bounds.after(slots[0])
+
     def finished(self, sums: Array) -> Array:
         return self._bounds.after(sums[:, :, None])[:, :, 0]
 
     def _tree(self, slots: Array) -> Array:
         width, rank = slots.shape[1], self._first_rank
-        spare = max(1 << (width - 1).bit_length(), 2) - width
+        spare = _leaves(width) - width
         if spare:
             zeros = np.zeros((len(slots), spare, *slots.shape[2:]), slots.dtype)
             slots = np.concatenate([slots, zeros], axis=1)
         while slots.shape[1] > 1:
-            dtype = carrier(rank.bounds[0].range.magnitude)
-            slots = rank(np.add(slots[:, 0::2], slots[:, 1::2], dtype=dtype, casting="unsafe"))
+            slots = _added(rank, slots[:, 0::2], slots[:, 1::2])
             rank = self._later_ranks
         return slots[:, 0]
+
+
+def _leaves(width: int) -> int:
+    return max(1 << (width - 1).bit_length(), 2)
+
+
+def _added(rank: Chain, a: Array, b: Array) -> Array:
+    dtype = carrier(rank.bounds[0].range.magnitude)
+    return rank(np.add(a, b, dtype=dtype, casting="unsafe"))

@@ -5,8 +5,8 @@ case, row and column. For chosen windows A counts the windows, and B is free to 
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from functools import reduce
+from collections.abc import Callable, Sequence
+from functools import cached_property, reduce
 from math import prod
 from typing import Any, Generic, TypeVar
 
@@ -23,6 +23,7 @@ from refmodel.datapath import (
     Gather,
     Largest,
     Map,
+    Node,
     OverTaps,
     Positions,
     Reduce,
@@ -30,12 +31,15 @@ from refmodel.datapath import (
     carrier,
 )
 from refmodel.datapath.moves import moved
-from refmodel.datapath.stage import specialiser
+from refmodel.datapath.stage import WHOLE, specialiser
 from refmodel.engine import floats, windows
+from refmodel.engine.folds import FoldedWindows, Loop
 from refmodel.engine.linear import LinearSum
+from refmodel.engine.planes import Planes
 from refmodel.engine.stepped import SteppedSum
 from refmodel.engine.threads import each
 from refmodel.fixed import Array
+from refmodel.native import Elementwise, Fold, NotTraceableError
 
 _TILE_BYTES = 1 << 20  # of gathered windows: enough for BLAS, and little enough for the cache
 _LEAST_WINDOWS = 256
@@ -43,6 +47,8 @@ _GATHERED_CELLS = 1 << 21  # at a time, where each cell is fetched by its addres
 
 Kind = TypeVar("Kind", bound=Combine)
 Reducing = TypeVar("Reducing", bound=OverTaps)
+Finish = Callable[[Any], Any]
+Compiled = Callable[[Arguments], Array]
 
 
 class Combiner(ABC, Generic[Kind]):
@@ -57,6 +63,15 @@ class Combiner(ABC, Generic[Kind]):
 
     @abstractmethod
     def at(self, cells: Sequence[Cells], scope: Scope) -> Array: ...
+
+    @property
+    @abstractmethod
+    def cost(self) -> int:
+        """Of one result, in the units of `effort`."""
+
+    @abstractmethod
+    def compiled(self, node: Node, finish: Finish) -> Compiled:
+        """`whole` and then `finish`, in machine code. Raises NotTraceableError."""
 
 
 def combiner(combine: Combine, spare: int = 0) -> Combiner[Any]:
@@ -82,8 +97,25 @@ class _Elementwise(Combiner[Kind]):
     def of(self, operands: list[Array], scope: Scope) -> Array: ...
 
     def whole(self, gathers: Sequence[Gather], arguments: Arguments) -> Array:
-        maps = [moved(arguments[each.source], each.moves, each.fill or 0) for each in gathers]
-        return self._through_stages(maps, Scope(arguments))
+        return self._through_stages(_moved_maps(gathers, arguments), Scope(arguments))
+
+    @cached_property
+    def cost(self) -> int:
+        return sum(2 * len(each.chain.acting) + 1 for each in self.combine.operands) - 1
+
+    def compiled(self, node: Node, finish: Finish) -> Compiled:
+        dtypes = [operand.type.dtype for operand in self.combine.operands]
+        kernel = Elementwise(
+            lambda *maps: finish(self._through_stages(list(maps), WHOLE)),
+            dtypes,
+            node.output.shape,
+        )
+
+        def run(arguments: Arguments) -> Array:
+            pairs = zip(_moved_maps(node.gathers, arguments), dtypes, strict=True)
+            return kernel.new(*(x.astype(dtype, copy=False) for x, dtype in pairs))
+
+        return run
 
     def at(self, cells: Sequence[Cells], scope: Scope) -> Array:
         stored = (values if skipped is None else values * ~skipped for values, skipped in cells)
@@ -92,6 +124,10 @@ class _Elementwise(Combiner[Kind]):
     def _through_stages(self, maps: list[Array], scope: Scope) -> Array:
         pairs = zip(self.combine.operands, maps, strict=True)
         return self.of([operand.chain(x, scope) for operand, x in pairs], scope)
+
+
+def _moved_maps(gathers: Sequence[Gather], arguments: Arguments) -> list[Array]:
+    return [moved(arguments[each.source], each.moves, each.fill or 0) for each in gathers]
 
 
 class _Map(_Elementwise[Map]):
@@ -132,6 +168,26 @@ class Windowed(Combiner[Reducing]):
 
     def operand_dtype(self, x: Array) -> np.dtype[Any]:
         return x.dtype
+
+    def loop(self) -> Loop:
+        """The same work as `over`, for the compiler."""
+        raise NotTraceableError(f"{type(self.combine).__name__} has no loop")
+
+    @cached_property
+    def cost(self) -> int:
+        return prod(self.combine.taps.shape)
+
+    def compiled(self, node: Node, finish: Finish) -> Compiled:
+        (gather,), combine = node.gathers, self.combine
+        if not gather.is_regular or gather.edge is Edge.NEAREST:
+            raise NotTraceableError("its windows are not those of a map with constant padding")
+        planes = Planes.best(gather.slides, combine.depth // combine.groups)
+        if planes is None:
+            raise NotTraceableError("its taps lie too far apart")
+        loop = self.loop()
+        fold = loop.fold._replace(finish=lambda total: finish(loop.fold.finish(total)))
+        kernel = FoldedWindows(combine, gather, loop._replace(fold=fold), planes)
+        return lambda arguments: kernel(arguments[gather.source])
 
     def whole(self, gathers: Sequence[Gather], arguments: Arguments) -> Array:
         (gather,), chain = gathers, self.combine.operands[0].chain
@@ -179,6 +235,21 @@ class _Largest(Windowed[Largest]):
             found = grouped.shape[1] - 1 - grouped[:, ::-1].argmax(axis=1)
         return np.asarray(found.swapaxes(0, 1))
 
+    def loop(self) -> Loop:
+        combine = self.combine
+        if combine.gives != "value":
+            return super().loop()
+        dtype, taps = carrier(combine.bounds.range.magnitude), prod(combine.taps.shape)
+        fold = Fold(
+            start=np.array([combine.skipped_value], dtype),
+            step=lambda largest, cells, _: np.maximum(largest, *cells),
+            finish=lambda largest: largest,
+            taps=np.arange(taps)[:, None],
+            weights=np.empty((combine.depth, taps, 0), dtype),
+            cell_dtype=dtype,
+        )
+        return Loop(fold, lambda values: values.astype(dtype))
+
 
 class _FloatMean(Windowed[FloatMean]):
     def over(self, cells: Array, scope: Scope) -> Array:
@@ -200,6 +271,19 @@ class _Sum(Windowed[Reduce]):
 
     def operand_dtype(self, x: Array) -> np.dtype[Any]:
         return self._method.operand_dtype if self._method else x.dtype
+
+    @cached_property
+    def cost(self) -> int:
+        return self._method.cost if self._method else super().cost
+
+    def loop(self) -> Loop:
+        if self._method is None:
+            return super().loop()
+        loop, combine = self._method.loop(), self.combine
+        if not combine.accumulator.after:
+            return loop
+        fold = loop.fold._replace(finish=lambda held: combine.inside.after(loop.fold.finish(held)))
+        return loop._replace(fold=fold)
 
     def over(self, cells: Array, scope: Scope) -> Array:
         combine, method = self.combine, self._method

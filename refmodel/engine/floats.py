@@ -1,5 +1,7 @@
 """The runtimes' kernels that work in float32 throughout."""
 
+from typing import Any
+
 import numpy as np
 
 from refmodel.datapath import FloatAdd, FloatBlend, FloatMean, Positions
@@ -9,9 +11,9 @@ from refmodel.fixed import Array
 _INTEGERS = np.dtype(np.int64)
 
 
-def _fma(a: Array | np.float32, b: np.float32, c: Array | np.float32) -> Array:
+def _fma(a: Any, b: np.float32, c: Any) -> Any:
     """a * b + c, rounded once. The layer limits its scales so that float64 holds this exactly."""
-    return np.asarray(np.asarray(a, np.float64) * np.float64(b) + c, np.float32)
+    return (a.astype(np.float64) * np.float64(b) + c).astype(np.float32)
 
 
 def add(op: FloatAdd, a: Array, b: Array) -> Array:

@@ -1,4 +1,4 @@
-"""Exact sums of products, through BLAS.
+"""Exact sums of products, through BLAS or, for 16-bit operands, in a compiled loop.
 
 A float holds every integer up to 2**24 or 2**53, so a matrix product of integers whose absolute
 sum stays below that is exact in any order. Wider operands are cut into limbs first.
@@ -9,9 +9,13 @@ from typing import Any
 import numpy as np
 
 from refmodel.datapath import Reduce, carrier, casts
+from refmodel.engine.folds import Loop, in_pairs
+from refmodel.engine.fractional import INT16
 from refmodel.fixed import Array
+from refmodel.native import Fold, NotTraceableError, pair_products
 
 _LIMB_BITS = 16  # two limbs and limits.WINDOW_TAPS make 52 bits
+_BLAS_PRODUCTS = 16  # in the time that it takes to gather one cell
 
 
 def _limbs(values: Array, magnitude: int) -> list[Array]:
@@ -26,11 +30,13 @@ class LinearSum:
 
     def __init__(self, sum: Reduce, spare: int = 0) -> None:
         """`spare` low bits may be folded into one sticky bit, if that keeps sums within int64."""
-        bounds, self._depth = sum.inside, sum.depth
+        self._sum, bounds, self._depth = sum, sum.inside, sum.depth
         self._wraps = bounds.rule if bounds.overflows else None
         self._places = bounds.fraction - bounds.product_fraction
         self._size = bounds.operands.magnitude
-        largest = self._size * max(bounds.weight_mass, 1)
+        largest = self._largest = self._size * max(bounds.weight_mass, 1)
+        taps = sum.matrix.shape[1]
+        self.cost = 2 + taps * sum.groups // sum.depth + taps // _BLAS_PRODUCTS
         weights = sum.matrix.reshape(sum.groups, -1, sum.matrix.shape[1])
 
         offset = np.broadcast_to(bounds.bias.low.reshape(-1), sum.depth)
@@ -60,12 +66,33 @@ class LinearSum:
         if self._split:
             sums = _joined(self._digits(columns), self.dtype)
         else:
-            sums = self._whole(self._weights[0] @ columns).astype(self.dtype, copy=False)
-        sums = sums.reshape(self._depth, -1)
+            sums = self._whole(self._weights[0] @ columns)
+        return self._held(sums.reshape(self._depth, -1))
+
+    def loop(self) -> Loop:
+        """Two channels at a time, where the products of 16-bit operands add up within int32."""
+        sum, bounds = self._sum, self._sum.inside
+        if not INT16.covers(bounds.operands.joined(bounds.weights)) or self._largest >> 31:
+            raise NotTraceableError("BLAS is faster")
+        weights = sum.matrix.reshape(sum.depth, sum.taps.shape[0], -1)
+        weights = np.pad(weights, ((0, 0), (0, weights.shape[1] % 2), (0, 0)))
+        pairs = in_pairs(weights[:, 0::2], weights[:, 1::2]).reshape(sum.depth, -1, 1)
+        fold = Fold(
+            start=np.zeros(1, np.int32),
+            step=lambda total, cells, weights: total + pair_products(*cells, *weights),
+            finish=self._held,
+            taps=np.arange(pairs.shape[1])[:, None],
+            weights=pairs,
+            cell_dtype=pairs.dtype,
+        )
+        return Loop(fold, in_pairs, channels=2)
+
+    def _held(self, products: Array) -> Array:
+        sums = products.astype(self.dtype, copy=False)
         if self._places:
-            sums <<= self._places
+            sums = sums << self._places
         if self._offset is not None:
-            sums += self._offset
+            sums = sums + self._offset
         return casts.overflow_rule(self._wraps, self.dtype, "accumulator")(sums)
 
     def _whole(self, floats: Array) -> Array:

@@ -1,9 +1,23 @@
 """Running a datapath on whole cases."""
 
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
 from refmodel.datapath import QUARTERS, Arguments, Datapath, Node, Scale, Scope
 from refmodel.datapath.nodes import ending
+from refmodel.datapath.stage import WHOLE
+from refmodel.engine import windows
 from refmodel.engine.combiners import combiner
+from refmodel.engine.effort import CALL_COST, Effort
 from refmodel.fixed import Array, Rounding, Scaling
+from refmodel.native import Elementwise, NotTraceableError
+
+_BAND_VALUES = 1 << 20  # numpy's stages take this many at a time, since each makes wide copies
+_STAGE_COST = 2  # of one value
 
 
 class Plan:
@@ -21,17 +35,64 @@ class Plan:
 
 
 class _Prepared:
+    """In numpy at first. Once that has cost enough, as much of it is compiled as can be."""
+
     def __init__(self, node: Node) -> None:
         self.node, self._combiner = node, combiner(node.combine, _spare_bits(node))
         self._chain = node.chain
         if folded := self._combiner.folded:
             sums = node.combine.bounds
             self._chain = ending(node.stages, sums.at(sums.fraction - folded), node.output.type)
+        self._effort = Effort()
+        self._endings: dict[np.dtype[Any], Elementwise | None] = {}
 
     def __call__(self, arguments: Arguments) -> Array:
-        combined = self._combiner.whole(self.node.gathers, arguments)
-        values = self._chain(combined, Scope(arguments))
-        return values.astype(self.node.output.type.dtype, copy=False)
+        gathers, stages = self.node.gathers, len(self._chain.acting)
+        values = len(arguments[gathers[0].source]) * self.node.output.size
+        cost = values * (stages * _STAGE_COST + self._combiner.cost) + stages * CALL_COST
+        if self.node.varying or not cost or not self._effort.pays(cost):
+            return self._in_bands(self._combiner.whole(gathers, arguments), Scope(arguments))
+        if self._compiled:
+            return self._compiled(arguments)
+        combined = (self._compiled_combine or self._combined)(arguments)
+        if combined.dtype not in self._endings:
+            self._endings[combined.dtype] = self._compiled_ending(combined.dtype)
+        if finish := self._endings[combined.dtype]:
+            return finish.new(combined)
+        return self._in_bands(combined, Scope(arguments))
+
+    def _combined(self, arguments: Arguments) -> Array:
+        return self._combiner.whole(self.node.gathers, arguments)
+
+    def _finished(self, combined: Any, scope: Scope = WHOLE) -> Any:
+        return self._chain(combined, scope).astype(self.node.output.type.dtype, copy=False)
+
+    def _in_bands(self, combined: Array, scope: Scope) -> Array:
+        is_positional = any(p.is_positional for s in self._chain.stages for p in s.parameters)
+        if combined.size <= _BAND_VALUES or is_positional or self._chain.varies:
+            return np.asarray(self._finished(combined, scope))
+        cases, channels, rows, columns = combined.shape
+        result = np.empty((cases, *self.node.output.shape), self.node.output.type.dtype)
+        for some, band in windows.tiles((cases, rows, columns), max(_BAND_VALUES // channels, 1)):
+            result[some, :, band] = self._finished(combined[some, :, band], scope)
+        return result
+
+    @cached_property
+    def _compiled(self) -> Callable[[Arguments], Array] | None:
+        with suppress(NotTraceableError):
+            return self._combiner.compiled(self.node, self._finished)
+        return None
+
+    @cached_property
+    def _compiled_combine(self) -> Callable[[Arguments], Array] | None:
+        with suppress(NotTraceableError):
+            return self._combiner.compiled(self.node, lambda combined: combined)
+        return None
+
+    def _compiled_ending(self, dtype: np.dtype[Any]) -> Elementwise | None:
+        with suppress(NotTraceableError):
+            return Elementwise(self._finished, [dtype], self.node.output.shape)
+        return None
 
 
 def _spare_bits(node: Node) -> int:

@@ -1,19 +1,27 @@
 """Sums that round or saturate on the way, so that their steps must be taken in order."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from functools import cached_property, reduce
 from math import prod
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from refmodel.datapath import Bounds, Chain, Reduce, carrier, casts
 from refmodel.engine.adders import Accumulator, InnerLevel
-from refmodel.engine.kernels import Kernel
-from refmodel.fixed import Array, Rounding
+from refmodel.engine.effort import CALL_COST, Effort
+from refmodel.engine.folds import Loop
+from refmodel.engine.fractional import in_q15
+from refmodel.fixed import Array, Range, Rounding
+from refmodel.native import Fold, Folding, NotTraceableError
 
 _BLOCK_VALUES = 1 << 16  # products at a time: a cacheful
 _MOST_VALUES = 1 << 21  # products of one step at a time
 _BLAS_SLOTS = 4  # an exact adder tree at least this wide is a matrix product
+_COMPILED_SLOTS = 256  # each slot of a step has code of its own
+_COMPILED_BLAS_SLOTS = 32  # beyond this, a matrix product is faster
+_PASSES = 3  # that numpy makes over a product
 
 
 class History(NamedTuple):
@@ -43,10 +51,8 @@ class SteppedSum:
         if sum.bias:
             kinds.append((sum.bias.bounds.range.magnitude + 1, sum.bias.point))
         self._accumulator = Accumulator(bounds.rule, bounds.fraction, bounds.partial.range, kinds)
-        self._kernel = Kernel(sum, self._accumulator)
-        self.dtype = self._accumulator.dtype
-        has_kernel = self._kernel.kind is not None
-        self.operand_dtype = self._kernel.dtype if has_kernel else carrier(bounds.largest_product)
+        self.dtype, self.operand_dtype = self._accumulator.dtype, carrier(bounds.largest_product)
+        self.cost, self._effort = _PASSES * sum.steps.size, Effort()
         weights = sum.matrix.reshape(sum.groups, -1, sum.matrix.shape[1])
         self._weights = weights.transpose(2, 0, 1).astype(self.operand_dtype)
         self._spill = self._spill_chain()
@@ -66,14 +72,62 @@ class SteppedSum:
 
     def __call__(self, columns: Array) -> Array:
         """[group, tap, window] to [depth, window]."""
-        if self._kernel.is_worth_it(columns.shape[2]):
-            return self._add_bias(self._kernel(self._start(columns), columns), last=True)
+        calls = _PASSES * len(self._sum.steps) * CALL_COST
+        cost = self._sum.depth * columns.shape[2] * self.cost + calls
+        if self._effort.pays(cost) and self._compiled:
+            return self._compiled(columns)
         slots = self._slots // (self._by_blas or 1)
         step = max(_MOST_VALUES // (slots * self._sum.depth), 1)
         parts = [
             self._in_numpy(columns[:, :, n : n + step]) for n in range(0, columns.shape[2], step)
         ]
         return parts[0] if len(parts) == 1 else np.hstack(parts)
+
+    def loop(self) -> Loop:
+        sum, bounds = self._sum, self._sum.inside
+        if self._slots > (
+            _COMPILED_BLAS_SLOTS if self._by_blas == self._slots else _COMPILED_SLOTS
+        ):
+            raise NotTraceableError("its steps are too wide")
+        is_used = sum.steps >= 0
+        if not is_used.all() and bounds.term(np.zeros((1, 1, 1, 1), self.operand_dtype)).any():
+            raise NotTraceableError("a weight of zero cannot stand for an empty slot")
+        weights = sum.matrix[:, sum.steps] * is_used
+        if self._spill:
+            flags = np.broadcast_to(sum.spills_before[:, None], (*weights.shape[:2], 1))
+            weights = np.concatenate([weights, flags], axis=2)
+        # Operands are stored narrow, and widened to be multiplied.
+        cell_dtype, weight_dtype = _signed(bounds.operands), _signed(bounds.weights)
+        fold = Fold(
+            start=self._first(),
+            step=self._step,
+            finish=lambda total: self._add_bias(total, last=True),
+            taps=np.maximum(sum.steps, 0),
+            weights=weights.astype(weight_dtype),
+            cell_dtype=cell_dtype,
+        )
+        return in_q15(sum, Loop(fold, lambda values: values.astype(cell_dtype, copy=False)))
+
+    def _step(self, total: Any, cells: list[Any], weights: list[Any]) -> Any:
+        """One step, with a value for each slot. After the weights comes whether it spills."""
+        bounds, dtype = self._sum.inside, self.operand_dtype
+        if self._spill:
+            total = np.where(weights.pop() > 0, self._stored(total), total)
+        pairs = zip(cells, weights, strict=True)
+        values = [bounds.term(x.astype(dtype) * weight.astype(dtype)) for x, weight in pairs]
+        for level, width in zip(self._levels, self._sum.widths, strict=False):
+            values = [level.of(values[n : n + width]) for n in range(0, len(values), width)]
+        if len(values) > 1:
+            values = [reduce(np.add, (each.astype(self._given_dtype) for each in values))]
+        return self._accumulator.add(total, values[0], bounds.step_fraction)
+
+    @cached_property
+    def _compiled(self) -> Callable[[Array], Array] | None:
+        with suppress(NotTraceableError):
+            loop = self.loop()
+            folding = Folding(loop.fold, self._sum.groups)
+            return lambda columns: folding.over_columns(loop.cell(columns))
+        return None
 
     def _in_numpy(self, columns: Array) -> Array:
         sums, fraction = self._start(columns), self._sum.inside.step_fraction
@@ -149,6 +203,11 @@ class SteppedSum:
     def _spilled(self, sums: Array, step: int) -> Array:
         if self._spill is None or not self._sum.spills_before[step]:
             return sums
+        return self._stored(sums)
+
+    def _stored(self, sums: Array) -> Array:
+        """What comes back from a spill."""
+        assert self._spill
         stored = self._spill(sums).astype(self.dtype, copy=False)
         places = self._accumulator.fraction - self._spill.result.fraction
         return casts.move_point(stored, places, Rounding.FLOOR)
@@ -160,5 +219,12 @@ class SteppedSum:
         return self._accumulator.add(sums, bias.array.reshape(-1, 1), bias.point)
 
     def _start(self, columns: Array) -> Array:
-        first = self._add_bias(np.zeros((self._sum.depth, 1), self.dtype), last=False)
-        return np.repeat(first, columns.shape[2], axis=1)
+        return np.repeat(self._first(), columns.shape[2], axis=1)
+
+    def _first(self) -> Array:
+        return self._add_bias(np.zeros((self._sum.depth, 1), self.dtype), last=False)
+
+
+def _signed(values: Range) -> np.dtype[Any]:
+    """int32 holds its lowest value too, which `carrier` leaves room to negate."""
+    return np.dtype(np.int32) if values.signed_bits <= 32 else carrier(values.magnitude)

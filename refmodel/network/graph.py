@@ -1,7 +1,7 @@
 """A network, resolved from the tables of its file."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -11,7 +11,6 @@ import numpy as np
 from pydantic import StrictInt
 
 from refmodel import limits
-from refmodel.engine.threads import each, even_batches
 from refmodel.errors import InputError, located, unknown_name
 from refmodel.fixed import Array, MapSpec, NumberType, Overflow, Range
 from refmodel.layers import OPS
@@ -201,20 +200,40 @@ class Network:
     @property
     def batch_cases(self) -> int:
         """How many cases to compute at a time."""
+        return self.cases_in(_BATCH_VALUES)
+
+    def cases_in(self, values: int) -> int:
+        """How many cases give its largest map this many values."""
         sizes = [spec.size for spec in self.specs.values()]
         sizes += [tensor.values.size for tensor in self.varying.values()]
-        return max(_BATCH_VALUES // max(sizes), 1)
+        return max(values // max(sizes), 1)
 
     def forward(self, inputs: Maps, until: Iterable[str] | None = None) -> Maps:
         """The inputs and the layers' outputs for one batch. It trusts its arguments.
 
-        With `until`, it stops once it has those maps.
+        With `until`, it gives those maps, and runs only the layers that they need.
         """
-        maps, wanted = dict(inputs), set(self.specs if until is None else until)
-        for layer in self.layers:
-            if not wanted <= maps.keys():
-                maps[layer.name] = layer.run(maps)
-        return maps
+        return inputs | dict(self.each_map(inputs, self.specs if until is None else until))
+
+    def each_map(self, inputs: Maps, wanted: Iterable[str]) -> Iterator[tuple[str, Array]]:
+        """The wanted outputs, as they are made. A map is held only until its last reader."""
+        maps, wanted = dict(inputs), set(wanted)
+        last_reader: dict[str, Layer[Any]] = {}
+        needed = []
+        for layer in reversed(self.layers):
+            if layer.name in wanted or layer.name in last_reader:
+                needed.append(layer)
+                for source in layer.inputs:
+                    last_reader.setdefault(source, layer)
+        for layer in reversed(needed):
+            values = layer.run(maps)
+            for source in set(layer.inputs):
+                if last_reader[source] is layer:
+                    del maps[source]
+            if layer.name in last_reader:
+                maps[layer.name] = values
+            if layer.name in wanted:
+                yield layer.name, values
 
     def checked(self, x: Any) -> Maps:
         """A caller's input, or dict of inputs, as batches of the right shape and type."""
@@ -241,29 +260,6 @@ class Network:
                 "give it a wider range, such as { random = [0, 31] }"
             )
         return values
-
-
-def run(network: Network, x: Any) -> Maps:
-    """Every layer's stored integers, as int64 (uint64 for u64), for any number of cases."""
-    inputs = network.checked(x)
-    cases = len(inputs["input"])
-    step = even_batches(cases, network.batch_cases)
-    outputs = {
-        layer.name: np.empty(
-            (cases, *layer.output.shape),
-            np.uint64 if layer.output.type.range.high >> 63 else np.int64,
-        )
-        for layer in network.layers
-    }
-
-    def fill(start: int) -> None:
-        maps = network.forward({name: x[start : start + step] for name, x in inputs.items()})
-        for name, values in outputs.items():
-            values[start : start + step] = maps[name]
-
-    for _ in each(fill, range(0, cases, step)):
-        pass
-    return outputs
 
 
 def _zero_point_table(table: object) -> ConstantFields | None:

@@ -7,10 +7,9 @@ import onnx
 import pytest
 from hypothesis import currently_in_test_context, given, note, settings
 from hypothesis import strategies as st
-from strategies import ROUNDINGS, build, lively_inputs, networks, runtime_kernels
+from strategies import ROUNDINGS, build, compiling, lively_inputs, networks, runtime_kernels
 
 import refmodel
-from refmodel.engine import kernels
 from refmodel.export.onnx import Checker, export
 from refmodel.layers import OPS
 from refmodel.network import BUILT_IN
@@ -50,20 +49,12 @@ def test_random_wide_layers(op, data):
     assert_all_agree(data.draw(networks(op)))
 
 
-@settings(max_examples=settings.default.max_examples // 8)
-@given(networks("conv", most=20))
-def test_compiled_kernel(network):
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(kernels, "COMPILE_COST", 0)
-        assert_all_agree(network, onnx_too=False)
-
-
-@pytest.mark.parametrize("rounding", ROUNDINGS)
-def test_compiled_kernel_rounds_and_saturates_in_every_mode(rounding, monkeypatch):
-    monkeypatch.setattr(kernels, "COMPILE_COST", 0)
-    conv = {"op": "conv", "filters": 2, "kernel": 3, "weights": {"type": "s16f14"}}
-    conv["accumulator"] = {"type": "s16f8", "rounding": rounding}
-    assert assert_all_agree(build([3, 6, 6], "s16f8", conv))
+@pytest.mark.parametrize("op", OPS)
+@settings(max_examples=settings.default.max_examples // 4)
+@given(data=st.data())
+def test_random_layers_when_compiled(op, data):
+    with compiling():
+        assert_all_agree(data.draw(networks(op, most=12) | networks(op)), onnx_too=False)
 
 
 def test_all_720_conv_orders_match_six_plain_loops():
@@ -170,12 +161,12 @@ def test_wide_sums_that_fold_their_low_bits_round_as_exact_ones(rounding, weight
     assert_all_agree(build([4, 3, 3], "s32f16", conv), cases=16)
 
 
-@pytest.mark.parametrize("cost", [0, 10**15])
+@pytest.mark.parametrize("is_compiled", [True, False])
 @pytest.mark.parametrize("overflow", ["saturate", "saturate_symmetric"])
-def test_a_saturating_accumulator_of_all_64_bits(cost, overflow, monkeypatch):
-    monkeypatch.setattr(kernels, "COMPILE_COST", cost)
+def test_a_saturating_accumulator_of_all_64_bits(is_compiled, overflow):
     conv = {"op": "conv", "filters": 3, "kernel": 3, "weights": {"type": "s32f16"}}
     conv |= {"bias": {"type": "s62f32"}, "accumulator": {"bits": 64, "overflow": overflow}}
     network = build([8, 3, 4], "s32f16", conv)
-    assert_all_agree(network, cases=16)
+    with compiling(is_compiled):
+        assert_all_agree(network, cases=16)
     assert refmodel.run(network, lively_inputs(network, 16)["input"])["layer0"].max() > 2**62

@@ -208,5 +208,5 @@ def test_unusable_descriptions(build, message):
 
 
 def test_the_import_is_light():
-    code = "import sys, refmodel.memory; print({'bincopy', 'numba', 'onnx'} & set(sys.modules))"
+    code = "import sys, refmodel.memory; print({'bincopy', 'llvmlite', 'onnx'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
