@@ -145,8 +145,7 @@ class Order:
     def elements(self) -> Array:
         """The row-major element number at each slot, or -1 where the slot is empty."""
         if self.repeats:
-            index, is_used = self.indices(np.arange(self.slots))
-            return np.where(is_used, np.ravel_multi_index(index, self.shape, "clip"), -1)
+            return self.element_at(np.arange(self.slots))
         elements = np.full(self.slots, -1, np.int64)
         elements[self.positions.ravel()] = np.arange(prod(self.shape))
         return elements
@@ -170,6 +169,60 @@ class Order:
                 + f"the layout {self} has element {index} in slots {a:,} and {b:,}, but they hold "
                 f"{cases[case, a]} and {cases[case, b]}; correct one, or the layout"
             )
+
+    @cached_property
+    def _digits(self) -> list[int] | None:
+        """The terms that count, by axis and then outermost first, if they are digits of indices."""
+        digits = []
+        for axis, size in zip(self.axes, self.shape, strict=True):
+            own = [
+                n for n in self._by_divisor if self.terms[n].axis == axis and self.extents[n] > 1
+            ]
+            spans = [prod(self.extents[n] for n in own[:inner]) for inner in range(len(own) + 1)]
+            if [self.terms[n].divisor for n in own] != spans[:-1] or spans[-1] < size:
+                return None
+            digits += own[::-1]
+        return digits
+
+    @cached_property
+    def _whole_tiles(self) -> tuple[int, ...]:
+        """The shape, with its partial tiles filled."""
+        loops = list(zip(self.terms, self.extents, strict=True))
+        return tuple(prod(n for term, n in loops if term.axis == axis) for axis in self.axes)
+
+    def gathered(self, slots: Array) -> Array:
+        """From [case, slot] to [case, *shape]. The result may be a view."""
+        if self._digits is None:
+            return slots.take(self.positions, axis=1)
+        loops = sorted(self._digits)
+        nest = slots[:, : self.slots].reshape(len(slots), *(self.extents[n] for n in loops))
+        nest = nest.transpose(0, *(1 + loops.index(n) for n in self._digits))
+        tiles = nest.reshape(len(slots), *self._whole_tiles)
+        return np.ascontiguousarray(tiles[:, *map(slice, self.shape)])
+
+    def spread(self, values: Array, fill: int = 0, slots: int | None = None) -> Array:
+        """From [case, *shape] to [case, slot], with `fill` in the empty slots and any further."""
+        found = np.full((len(values), slots or self.slots), fill, values.dtype)
+        if self._digits is None:
+            found[:, self.positions] = values
+            copies, own = self.copies
+            found[:, copies] = found[:, own]
+            return found
+        if self._whole_tiles != self.shape:
+            tiles = np.full((len(values), *self._whole_tiles), fill, values.dtype)
+            tiles[:, *map(slice, self.shape)] = values
+            values = tiles
+        nest = values.reshape(len(values), *(self.extents[n] for n in self._digits))
+        nest = nest.transpose(0, *(1 + np.argsort(self._digits)))
+        found[:, : self.slots].reshape(nest.shape)[...] = nest
+        return found
+
+    def element_at(self, slots: Array) -> Array:
+        """`elements` at some slots, without the table. Those past the end are empty."""
+        index, is_used = self.indices(slots.ravel())
+        is_used &= slots.ravel() < self.slots
+        numbers = np.where(is_used, np.ravel_multi_index(index, self.shape, "clip"), -1)
+        return numbers.reshape(slots.shape)
 
     def tensor(self, slots: Array) -> Array:
         """The elements that one case's slots hold."""

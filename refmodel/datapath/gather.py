@@ -3,15 +3,19 @@
 from dataclasses import dataclass
 from enum import StrEnum
 from functools import cached_property
+from math import prod
 from typing import NamedTuple
 
 import numpy as np
 
-from refmodel.datapath.moves import PADDING, Moves, addresses, shape_after
+from refmodel.datapath.moves import PADDING, Moves, addresses, origins, shape_after
 from refmodel.datapath.parts import Part
 from refmodel.datapath.stage import Positions
 from refmodel.fixed import Array
 from refmodel.shapes import Window
+
+_TRACING_COST = 16  # places of a table of addresses that are made in the time that one is traced
+_SMALL_TABLE = 1 << 14  # places
 
 
 class Edge(StrEnum):
@@ -157,7 +161,12 @@ class Gather(Part):
         pixels = self.pixels(at)
         if not self.moves:
             return Places(np.arange(self.shape[0]).reshape(-1, 1, 1, 1, 1, 1), pixels[None])
-        elements = addresses(self.shape, self.moves).reshape(self.map_shape[0], -1)[:, pixels]
+        channels, plane = self.map_shape[0], prod(self.map_shape[1:])
+        if plane > _TRACING_COST * pixels.size and channels * plane > _SMALL_TABLE:
+            numbers = np.add.outer(np.arange(channels) * plane, np.maximum(pixels, 0))
+            elements = origins(self.shape, self.moves, numbers)
+        else:
+            elements = addresses(self.shape, self.moves).reshape(channels, -1)[:, pixels]
         channel, pixel = np.divmod(elements, self.shape[1] * self.shape[2])
         return Places(
             channel, np.where((pixels == PADDING) | (elements == PADDING), PADDING, pixel)

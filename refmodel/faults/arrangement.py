@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from refmodel.datapath.moves import Move
+from refmodel.datapath.moves import Move, Shape
 from refmodel.fixed import Array
 from refmodel.memory import Storage
 from refmodel.order import MAP_AXES, Order, Term
@@ -44,13 +44,6 @@ class Arrangement:
         return np.broadcast_to(slot, np.broadcast(*index).shape)
 
     @cached_property
-    def positions(self) -> Array:
-        """Each element's slot."""
-        if self.reversed_lanes == 1:
-            return self.order.positions
-        return self.slot(*np.indices(self.order.shape, sparse=True))
-
-    @cached_property
     def landmarks(self) -> Array:
         """The slots of all the elements or, if they are many, of enough to tell orders apart."""
         size = prod(self.order.shape)
@@ -64,11 +57,16 @@ class Arrangement:
 
     def spread(self, values: Array, fill: int = 0) -> Array:
         """Cases as [case, slot]."""
-        slots = np.full((len(values), self.stride), fill, values.dtype)
-        slots[:, self.positions] = values
-        copies, own = self.order.copies
-        slots[:, copies] = slots[:, own]
-        return slots
+        return self._turned(self.order.spread(values, fill, self.stride))
+
+    def gathered(self, slots: Array) -> Array:
+        """The other way."""
+        return self.order.gathered(self._turned(slots))
+
+    def _turned(self, slots: Array) -> Array:
+        if self.reversed_lanes == 1:
+            return slots
+        return slots.reshape(len(slots), -1, self.reversed_lanes)[..., ::-1].reshape(slots.shape)
 
 
 def rearrangements(storage: Storage, *others: Order) -> Iterator[Arrangement]:
@@ -139,7 +137,14 @@ class Misread(Move):
         return self.believed.words
 
     def apply(self, x: Array, fill: int) -> Array:
-        return self.written.spread(x, fill).take(self.believed.positions, axis=1)
+        return self.believed.gathered(self.written.spread(x, fill))
+
+    def shape_after(self, shape: Shape) -> Shape:
+        return self.believed.order.shape
+
+    def origins(self, shape: Shape, numbers: Array) -> Array:
+        index = np.unravel_index(numbers.ravel(), self.believed.order.shape)
+        return self.written.order.element_at(self.believed.slot(*index)).reshape(numbers.shape)
 
 
 def misreadings(storage: Storage | None) -> Iterator[tuple[str, Misread]]:

@@ -271,4 +271,4 @@ def tensors(values: Array, storage: Storage) -> Array:
     cases = values.reshape(-1, storage.depth * storage.lanes)
     if storage.row_major:
         return cases[:, : order.slots].reshape(-1, *order.shape)
-    return cases.take(order.positions, axis=1)
+    return order.gathered(cases)

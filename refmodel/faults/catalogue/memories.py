@@ -9,7 +9,7 @@ from math import prod
 import numpy as np
 
 from refmodel.datapath import Parameter, Reduce
-from refmodel.datapath.moves import Move, Take
+from refmodel.datapath.moves import Move, Shape, Take
 from refmodel.datapath.parts import field_names
 from refmodel.faults.catalogue.sums import bias_of
 from refmodel.faults.edits import Insert, Path
@@ -24,6 +24,7 @@ Rule = Callable[[Array], Array]
 """From the right addresses to those that are read."""
 
 _GROUPS = (2, 4, 8, 16, 32, 64)  # values in a word, a burst or a tile
+_STRIP = 1 << 18  # addresses at a time
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,13 +33,23 @@ class Misaddressed(Move):
 
     written: Order
     read: Order
-    rule: Rule = np.asarray
+    rule: Rule | None = None
 
     def apply(self, x: Array, fill: int) -> Array:
-        slots = np.full((len(x), self.written.slots + 1), fill, x.dtype)
-        slots[:, self.written.positions.ravel()] = x.reshape(len(x), -1)
-        places = np.minimum(self.rule(self.read.positions), self.written.slots)
-        return slots.take(places, axis=1).reshape(x.shape)
+        end = self.written.slots
+        slots = self.written.spread(x.reshape(len(x), *self.written.shape), fill, end + 1)
+        if self.rule:
+            strips = (np.arange(at, min(at + _STRIP, end)) for at in range(0, end, _STRIP))
+            slots = np.hstack([slots.take(self.rule(strip), 1, mode="clip") for strip in strips])
+        return self.read.gathered(slots).reshape(x.shape)
+
+    def shape_after(self, shape: Shape) -> Shape:
+        return shape
+
+    def origins(self, shape: Shape, numbers: Array) -> Array:
+        slots = self.read.slot(*np.unravel_index(numbers.ravel(), self.read.shape))
+        slots = np.broadcast_to(self.rule(slots) if self.rule else slots, numbers.size)
+        return self.written.element_at(slots).reshape(numbers.shape)
 
 
 def _counters(size: int, unit: str) -> Iterator[tuple[str, str, Rule]]:
@@ -75,10 +86,19 @@ def _misreadings(order: Order) -> Iterator[tuple[str, str, Move]]:
     used = [axis for axis, size in zip(order.axes, order.shape, strict=True) if size > 1]
     for axes in permutations(used):
         other = Order(tuple(map(Term, axes)), order.axes, order.shape)
-        if used and other.slots == order.slots and (other.positions != order.positions).any():
+        if used and other.slots == order.slots and not _are_alike(other, order):
             words = f"in the order {order}, from a memory that was filled in the order {other}"
             yield "layout", words, Misaddressed(other, order)
             yield "layout", f"in the order {other}, not {order}", Misaddressed(order, other)
+
+
+def _are_alike(first: Order, second: Order) -> bool:
+    """Each index adds its own share to a slot, so the elements along the axes decide."""
+    along = np.eye(len(first.shape), dtype=np.int64)
+    index = np.hstack(
+        [np.outer(axis, range(n)) for axis, n in zip(along, first.shape, strict=True)]
+    )
+    return np.array_equal(first.slot(*index), second.slot(*index))
 
 
 def _order(subject: Subject, name: str, axes: tuple[str, ...], shape: tuple[int, ...]) -> Order:
