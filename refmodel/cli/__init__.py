@@ -8,7 +8,7 @@ from contextlib import suppress
 from importlib import import_module
 from itertools import pairwise
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import click
 
@@ -34,32 +34,46 @@ _COMMANDS = (
 )
 
 
-_RESULTS = {
-    "compare": ("--junit", sealed.JUNIT),
-    "fuzz": ("--junit", sealed.JUNIT),
-    "report": ("--out", sealed.REPORT),
-}
-"""By command, the option that names a file which can say "pass", and that file's kind."""
+class _Result(NamedTuple):
+    """A file that can say "pass"."""
+
+    command: str
+    kind: sealed.Kind
+    option: str
+    """That names it, or its folder."""
+    default: str | None = None
+    name_in_folder: str = ""
+
+
+_RESULTS = (
+    _Result("compare", sealed.JUNIT, "--junit"),
+    _Result("report", sealed.REPORT, "--out"),
+    _Result("fuzz", sealed.JUNIT, "--junit"),
+    _Result("fuzz", sealed.FUZZ, "--out", sealed.FUZZ_FOLDER, sealed.FUZZ_SUMMARY),
+)
 
 
 def _withdraw_results(args: list[str]) -> None:
     """This comes before parsing and imports, so that no usage error or kill leaves an old pass."""
-    command = next((word for word in args if word in _COMMANDS), None)
-    if command not in _RESULTS or "-h" in args or "--help" in args:
+    if "-h" in args or "--help" in args:
         return
-    option, kind = _RESULTS[command]
-    results = [(kind, Path(path)) for path in _values(option, args)]
-    if command == "fuzz":
-        folders = _values("--out", args) or [sealed.FUZZ_FOLDER]
-        results.append((sealed.FUZZ, Path(folders[-1], sealed.FUZZ_SUMMARY)))
-    for kind, path in results:
-        with suppress(OSError):  # the command reports this when it comes to write
-            kind.withdraw(path, "--force" in args)
+    command = next((word for word in args if word in _COMMANDS), None)
+    for result in _RESULTS:
+        place = _value(result.option, args) or result.default
+        if result.command == command and place:
+            with suppress(OSError):  # the command reports this when it comes to write
+                result.kind.withdraw(Path(place, result.name_in_folder), "--force" in args)
 
 
-def _values(option: str, args: list[str]) -> list[str]:
-    joined = [word.partition("=")[2] for word in args if word.startswith(f"{option}=")]
-    return joined + [value for word, value in pairwise(args) if word == option]
+def _value(option: str, args: list[str]) -> str | None:
+    """The last one given, which is the one that the command will take."""
+    found = None
+    for word, following in pairwise([*args, ""]):
+        if word == option:
+            found = following or found
+        elif word.startswith(f"{option}="):
+            found = word.partition("=")[2]
+    return found
 
 
 class _Commands(click.Group):

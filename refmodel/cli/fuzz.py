@@ -1,5 +1,4 @@
 import signal
-import sys
 from pathlib import Path
 from threading import current_thread, main_thread
 from typing import TYPE_CHECKING, Any
@@ -91,7 +90,7 @@ command.params += [option for option in gen_vectors.command.params if option.nam
 def _stop_on_hangup() -> None:
     """The simulators have sessions of their own, so a closed terminal would not reach them."""
     if current_thread() is main_thread() and signal.getsignal(signal.SIGHUP) is signal.SIG_DFL:
-        signal.signal(signal.SIGHUP, lambda number, _: sys.exit(128 + number))
+        signal.signal(signal.SIGHUP, signal.getsignal(signal.SIGTERM))
 
 
 def _print(result: "Fuzzing") -> None:

@@ -24,6 +24,7 @@ from refmodel.fuzzing.space import Point
 from refmodel.vectorset.generate import gen_vectors
 
 _LOG_TAIL_BYTES, _LOG_TAIL_LINES = 2000, 8
+_WAKE_SECONDS = 1  # Python acts on a signal that comes just as a wait begins only when that ends
 _LEAD = 16  # runs for each job that may be ahead of a slow one, with their sets on the disk
 
 
@@ -89,7 +90,7 @@ class Runner:
                     with suppress(InputError) if optional else nullcontext():
                         self._start(trial, self.command, pool, started)
                 elif running:
-                    wait(running, return_when=FIRST_COMPLETED)
+                    wait(running, _WAKE_SECONDS, FIRST_COMPLETED)
                 elif not started:
                     return
         finally:
@@ -141,6 +142,7 @@ class Runner:
             started.append(_Started(outcome, simulation, pool.submit(simulation.run), since))
         except BaseException:  # an interrupt, before the caller knows what to stop
             simulation.stop()
+            RunFolder(folder).remove()
             raise
 
     def _judge(self, run: _Started) -> None:

@@ -10,6 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 _GRACE_SECONDS = 2  # between SIGTERM and SIGKILL, for a simulator to give back its licence
+_DYING_SECONDS = 30  # after SIGKILL; a process that waits for a disk may never end
 _POLL_SECONDS = 0.01
 
 
@@ -53,12 +54,15 @@ class Simulation:
 
 
 def _end_session(leader: int) -> None:
-    if not _signal_session(leader, signal.SIGTERM):
-        return
-    deadline = time.monotonic() + _GRACE_SECONDS
-    while time.monotonic() < deadline and _signal_session(leader, 0):
+    if _signal_session(leader, signal.SIGTERM):
+        _repeat_until_ended(leader, 0, _GRACE_SECONDS)
+        _repeat_until_ended(leader, signal.SIGKILL, _DYING_SECONDS)
+
+
+def _repeat_until_ended(leader: int, number: int, seconds: float) -> None:
+    deadline = time.monotonic() + seconds
+    while _signal_session(leader, number) and time.monotonic() < deadline:
         time.sleep(_POLL_SECONDS)
-    _signal_session(leader, signal.SIGKILL)
 
 
 def _signal_session(leader: int, number: int) -> bool:

@@ -12,7 +12,6 @@ import subprocess
 import sys
 from importlib.util import find_spec
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import BinaryIO
 
 from refmodel.errors import InputError, located
@@ -25,6 +24,7 @@ _GHW_START = b"GHDLwave\n"
 _FST_STARTS = (b"\0\0\0\0\0\0\0\x01\x49", b"\xfe\0\0\0")  # its header, or a gzip wrapper
 _TAIL_BYTES = 256
 _LONGEST_REASON = 160
+_ANSWER = b"\0samples\0"  # anything that comes before this is a warning of pywellen's
 _AGAIN = "let the simulation finish and close it, or write it again"
 
 
@@ -53,18 +53,17 @@ def load(path: Path, request: Request) -> list[Sampled]:
                 "Windows; use WSL, or have the testbench write a dump"
             )
         _require_whole(path)
-        with TemporaryDirectory() as folder:
-            result = Path(folder, "samples")
-            done = subprocess.run(
-                [sys.executable, "-P", "-W", "ignore", "-m", __name__],
-                input=pickle.dumps((path, request, result)),
-                capture_output=True,
-                env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "RUST_BACKTRACE": "0"},
-            )
-            if done.stdout or not result.exists():
-                said = (done.stdout or done.stderr).decode(errors="replace").strip().splitlines()
-                raise _damaged(said[0] if said else f"the reader ended with {done.returncode}")
-            found: list[Sampled] | InputError = pickle.loads(result.read_bytes())
+        done = subprocess.run(
+            [sys.executable, "-P", "-W", "ignore", "-m", __name__],
+            input=pickle.dumps((path, request)),
+            capture_output=True,
+            env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "RUST_BACKTRACE": "0"},
+        )
+        if done.returncode or not done.stdout.startswith(_ANSWER):
+            printed = done.stdout.partition(_ANSWER)[0] or done.stderr
+            said = printed.decode(errors="replace").strip().splitlines()
+            raise _damaged(said[0] if said else f"the reader ended with {done.returncode}")
+        found: list[Sampled] | InputError = pickle.loads(memoryview(done.stdout)[len(_ANSWER) :])
         if isinstance(found, InputError):
             raise found
         return found
@@ -118,7 +117,7 @@ def _sampled(path: Path, request: Request) -> list[Sampled]:
 
 def _serve() -> None:
     gc.disable()  # it would walk each run of changes, none of which can be in a cycle
-    path, request, result = pickle.load(sys.stdin.buffer)
+    path, request = pickle.load(sys.stdin.buffer)
     found: list[Sampled] | InputError
     try:
         found = _sampled(path, request)
@@ -128,7 +127,9 @@ def _serve() -> None:
         found = InputError("it does not fit in memory; record fewer signals, or write FST")
     except BaseException as error:  # a panic is no Exception
         found = _damaged(str(error))
-    result.write_bytes(pickle.dumps(found, pickle.HIGHEST_PROTOCOL))
+    with os.fdopen(sys.stdout.fileno(), "wb") as pipe:
+        pipe.write(_ANSWER)
+        pickle.dump(found, pipe, pickle.HIGHEST_PROTOCOL)
     os._exit(0)  # freeing a large waveform piece by piece takes long
 
 

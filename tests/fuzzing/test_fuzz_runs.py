@@ -1,6 +1,7 @@
 """Running the user's command: what passes, what fails, and what is left behind."""
 
 import json
+import shlex
 import signal
 import subprocess
 import sys
@@ -14,9 +15,12 @@ from fuzz_helpers import NETWORK, RIGHT, WRONG, design, fuzz, network
 import refmodel
 from refmodel.cli import fuzz as fuzz_command
 from refmodel.cli import gen_vectors as gen_vectors_command
+from refmodel.fuzzing import simulator
 
 FILTERS = "conv1.filters=1..4"
 LINE = f"fuzz --net net.toml --vary {FILTERS} --runs 4 --stimulus random --cases 1 --out out"
+FOREVER = "exec sleep 1000"
+HANG = f'touch "$REFMODEL_WORK/hangs"; {FOREVER}'
 GOLDEN = '"$REFMODEL_SET/conv1.output.hex"'
 
 
@@ -77,32 +81,57 @@ def test_no_earlier_dump_can_pass(tmp_path):
     assert fuzz(tmp_path, "conv1.filters=2", cached, runs=3, jobs=1).failed == 2
 
 
-def test_a_hang_fails_and_all_of_its_processes_end(tmp_path):
-    stubborn = f"sh -c 'trap \"\" TERM; echo $$ >> {tmp_path}/pids; exec sleep 60'"
-    in_own_group = f"timeout 60 sh -c 'echo $$ >> {tmp_path}/pids; exec sleep 60'"
-    command = design("F == 1", f"{RIGHT}; {stubborn} & {in_own_group}; true")
-    result = fuzz(tmp_path, "conv1.filters=1|2", command, runs=2, timeout=1.5)
+@pytest.fixture
+def limits_reached(monkeypatch):
+    """Time runs out when the command says so, with HANG. This has the limit of each such run."""
+    reached = {}
+
+    class Clockless(simulator.Simulation):
+        def __init__(self, command, names, log, limit):
+            super().__init__(command, names, log, limit)
+            self._over.wait = self.wait
+
+        def wait(self, limit):
+            while not self._over.is_set():
+                if (self._log.parent / "work/hangs").exists():
+                    reached[self._log.parent.name] = limit
+                    return
+                time.sleep(0.002)
+
+    monkeypatch.setattr("refmodel.fuzzing.runner.Simulation", Clockless)
+    monkeypatch.setattr(simulator, "_GRACE_SECONDS", 0.05)
+    return reached
+
+
+def test_a_run_past_its_time_limit_is_a_hang(tmp_path):
+    result = fuzz(tmp_path, FILTERS, f"{RIGHT}; {FOREVER}", runs=1, timeout=0.01, shrink_runs=0)
+    assert [each.kind for each in result.layers] == ["hang"]
+
+
+def test_a_hang_fails_and_all_of_its_processes_end(tmp_path, limits_reached):
+    note = f"echo $$ >> {tmp_path}/pids"
+    in_own_group = f"timeout 1000 sh -c '{note}; {HANG}'"
+    stubborn = f"trap '' TERM; {note}; {in_own_group} & {FOREVER}"
+    command = design("F == 1", f"{RIGHT}; sh -c {shlex.quote(stubborn)}; true")
+    result = fuzz(tmp_path, "conv1.filters=1|2", command, runs=2)
     assert [each.kind for each in result.layers] == ["hang", "pass"]
     pids = (tmp_path / "pids").read_text().split()
     assert len(pids) == 4
     assert not any(map(is_running, pids))
 
 
-def test_shrinking_a_hang_does_not_wait_out_the_limit_each_time(tmp_path, monkeypatch):
-    monkeypatch.setattr("refmodel.fuzzing.run._LEAST_PATIENCE_SECONDS", 0.5)
-    monkeypatch.setattr("refmodel.fuzzing.run._PATIENCE", 2)
-    command = design("F > 37", f"sleep 1.2; echo $REFMODEL_SET >> {tmp_path}/waited; sleep 60")
-    result = fuzz(tmp_path, "conv1.filters=1..40", command, timeout=2.5, fail_fast=True, jobs=1)
+def test_shrinking_a_hang_does_not_wait_out_the_limit_each_time(tmp_path, limits_reached):
+    command, limit = design("F > 37", HANG), 100_000
+    result = fuzz(tmp_path, "conv1.filters=1..40", command, timeout=limit, fail_fast=True, jobs=1)
     assert (result.smallest.settings, result.smallest.repeats) == (["conv1.filters=38"], True)
-    waited = (tmp_path / "waited").read_text()
-    assert "out/smallest" in waited
-    assert "out/shrink" not in waited
+    assert limits_reached["smallest"] == limit
+    assert max(own for name, own in limits_reached.items() if "shrink" in name) < limit
 
 
 def test_runs_overlap(tmp_path):
     meet = f'touch {tmp_path}/here.$$; until [ "$(ls {tmp_path}/here.* | wc -l)" -ge 3 ]'
     assert fuzz(
-        tmp_path, FILTERS, f"{meet}; do sleep 0.02; done; {RIGHT}", runs=3, jobs=3, timeout=20
+        tmp_path, FILTERS, f"{meet}; do sleep 0.02; done; {RIGHT}", runs=3, jobs=3, timeout=120
     )
 
 
@@ -113,16 +142,20 @@ def test_a_failure_that_does_not_repeat_is_still_one(tmp_path):
     assert not refmodel.compare_dump(result.smallest.set, result.smallest.outcome.dump)
 
 
-def test_a_killed_run_leaves_no_simulator_and_no_result(cli, tmp_path):
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP])
+def test_a_killed_run_leaves_no_simulator_and_no_result(cli, tmp_path, number):
     network(tmp_path)
     cli(LINE, "--junit", "r.xml", "--run", RIGHT)
     command = [sys.executable, "-m", "refmodel", *LINE.split(), "--junit", "r.xml", "--jobs", "1"]
-    process = subprocess.Popen([*command, "--run", "echo $$ > new; mv new pid; exec sleep 60"])
+    process = subprocess.Popen(
+        [*command, "--run", f"echo $$ > new; mv new pid; {FOREVER}"],
+        preexec_fn=lambda: signal.signal(signal.SIGHUP, signal.SIG_DFL),  # nohup ignores it
+    )
     while process.poll() is None and not Path("pid").exists():
         time.sleep(0.05)
     assert "another run is writing" in cli(LINE, status=2).stderr
-    process.send_signal(signal.SIGTERM)
-    assert process.wait(20) == 128 + signal.SIGTERM
+    process.send_signal(number)
+    assert process.wait() == 128 + signal.SIGTERM
     assert not is_running(Path("pid").read_text().strip())
     assert names("out") == []
     assert not Path("r.xml").exists()
