@@ -2,7 +2,7 @@
 
 python tools/hls4ml_reference.py
 
-It needs `pip install hls4ml` and g++. The recipe in docs/existing-design.md must give the same.
+It needs `pip install hls4ml` and g++. The recipe in docs/rtl-recipes.md must give the same.
 """
 
 import shutil

@@ -1,4 +1,4 @@
-"""Plant bugs that depend on the shape in the engine of docs/programmable.md, and fuzz for them.
+"""Plant bugs that depend on the shape in the engine of docs/fuzz.md, and fuzz for them.
 
     python tools/shape_bugs.py [--seed N] [WORD ...]
 
@@ -17,7 +17,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
-PAGE = Path(__file__).parent.parent / "docs/programmable.md"
+PAGE = Path(__file__).parent.parent / "docs/fuzz.md"
 RUNS = 100
 LEAST = {"channels": 1, "width": 1, "filters": 1, "kernel": 1, "stride": 1, "padding": 0}
 

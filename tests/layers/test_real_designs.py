@@ -207,7 +207,7 @@ def test_multipliers_shifts_and_zero_points_from_files(tmp_path, monkeypatch):
 def test_the_manual_s_recipe_gives_hls4ml_s_c_simulation(tmp_path):
     kept, manual = Path(__file__).parent / "hls4ml", Path(__file__).parents[2] / "docs"
     recipe = re.search(
-        r"# hls4ml.toml.*?(?=```)", (manual / "existing-design.md").read_text(), re.DOTALL
+        r"# hls4ml.toml.*?(?=```)", (manual / "rtl-recipes.md").read_text(), re.DOTALL
     )
     shutil.copytree(kept, tmp_path / "design")
     (tmp_path / "design/network.toml").write_text(recipe[0])
