@@ -40,6 +40,7 @@ Document = dict[str, Any]
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
 _INPUT = re.compile(r"input\d*", re.IGNORECASE)
 _BATCH_VALUES = 1 << 19  # in a batch's largest map, enough to drown Python's share of the time
+_BATCH_STEPS = 1 << 24  # of stepped sums, which are slow to check, so that the cores share them
 
 
 class InputFields(Fields):
@@ -200,7 +201,9 @@ class Network:
     @property
     def batch_cases(self) -> int:
         """How many cases to compute at a time."""
-        return self.cases_in(_BATCH_VALUES)
+        sums = [(layer.sum, layer.output.size) for layer in self.layers if layer.sum]
+        steps = sum(size * each.steps.size for each, size in sums if not each.inside.is_linear)
+        return min(self.cases_in(_BATCH_VALUES), max(_BATCH_STEPS // max(steps, 1), 1))
 
     def cases_in(self, values: int) -> int:
         """How many cases give its largest map this many values."""

@@ -11,7 +11,7 @@ import numpy as np
 
 from refmodel import exact, seeded
 from refmodel.errors import CheckError
-from refmodel.export.onnx import Checker
+from refmodel.export.onnx import BandChecker, Checker, is_large
 from refmodel.fixed import Range
 from refmodel.layers.base import Layer
 from refmodel.network import Maps, Network
@@ -50,7 +50,12 @@ class Checks:
         partials: Sequence[Partials] = (),
     ) -> None:
         self._cases, self._not_expressible = cases, not_expressible
-        self._onnx = Checker(model) if model else None
+        self._onnx: Checker | BandChecker | None = None
+        if model and is_large(network) and not partials:
+            layers = [layer for layer in network.layers if layer.name not in not_expressible]
+            self._onnx = BandChecker(network, layers)
+        elif model:
+            self._onnx = Checker(model)
         self._checked = [
             _Checked(layer.name, layer, layer.output.size, partial(_literal_output, layer))
             for layer in network.layers

@@ -8,7 +8,7 @@ import numpy as np
 
 from refmodel.engine.threads import each
 from refmodel.errors import CheckError
-from refmodel.export.onnx import export
+from refmodel.export.onnx import Checker, Export, export
 from refmodel.network import Maps
 from refmodel.stimulus.source import runs
 from refmodel.vectorset.checks import Checks
@@ -63,14 +63,11 @@ def _verified(vectors: VectorSet) -> Verified:
     network, partials = vectors.network, list(vectors.partials.values())
     vectors.check_descriptions(network)
 
-    recorded = manifest.checks.get("onnxruntime")
-    if MODEL_FILE in manifest.files and recorded and recorded.verdict == "passed":
-        left_out = {}
-    else:
-        left_out = export(network, partials).not_expressible
-    model = vectors.path(MODEL_FILE).read_bytes() if len(left_out) < len(vectors.results) else None
+    exported = _export(vectors)
     cases = range(manifest.first_case, manifest.first_case + vectors.cases)
-    checks = Checks(network, cases, manifest.seed, model, left_out, partials)
+    checks = Checks(
+        network, cases, manifest.seed, exported.model, exported.not_expressible, partials
+    )
     engines = {layer.name: layer.run for layer in network.layers}
     engines |= {sums.name: sums.run for sums in partials}
 
@@ -89,3 +86,19 @@ def _verified(vectors: VectorSet) -> Verified:
     compared = sum(each(check, batches), Counter[str]())
     engine = Check(verdict="passed", values=compared["engine"])
     return Verified(len(paths), vectors.cases, checks.verdicts(compared) | {"engine": engine})
+
+
+def _export(vectors: VectorSet) -> Export:
+    """The set's own model, unless a later release can express layers that it lacks."""
+    recorded = vectors.manifest.checks.get("onnxruntime")
+    has_model = MODEL_FILE in vectors.manifest.files
+    stored = vectors.path(MODEL_FILE).read_bytes() if has_model else None
+    if stored and recorded and recorded.verdict == "passed":
+        return Export(stored, {})
+    fresh = export(vectors.network, list(vectors.partials.values()))
+    due = set(vectors.results) - fresh.not_expressible.keys()
+    return (
+        Export(stored, fresh.not_expressible)
+        if stored and set(Checker(stored).outputs) == due
+        else fresh
+    )

@@ -96,7 +96,7 @@ def test_q16_16_sums_past_64_bits_are_exact():
     assert refmodel.run(network, x)["layer0"][:, :, 0, 0].tolist() == [
         [total >> 16 for total in row] for row in sums
     ]
-    assert "int64" in export(network).not_expressible["layer0"]
+    assert Checker(export(network).model).check(network.forward({"input": x}), 0) == 4
 
 
 @pytest.mark.parametrize("scaling", ["once", "twice"])
@@ -158,7 +158,7 @@ def test_built_in_networks_in_threads_match_onnxruntime(name):
 def test_wide_sums_that_fold_their_low_bits_round_as_exact_ones(rounding, weights):
     conv = {"op": "conv", "filters": 3, "kernel": 2, "weights": {"type": "s32f16", **weights}}
     conv |= {"bias": {"type": "s4f17"}, "output": {"type": "s64f16", "rounding": rounding}}
-    assert_all_agree(build([4, 3, 3], "s32f16", conv), cases=16)
+    assert assert_all_agree(build([4, 3, 3], "s32f16", conv), cases=16)
 
 
 @pytest.mark.parametrize("is_compiled", [True, False])
@@ -168,5 +168,5 @@ def test_a_saturating_accumulator_of_all_64_bits(is_compiled, overflow):
     conv |= {"bias": {"type": "s62f32"}, "accumulator": {"bits": 64, "overflow": overflow}}
     network = build([8, 3, 4], "s32f16", conv)
     with compiling(is_compiled):
-        assert_all_agree(network, cases=16)
+        assert assert_all_agree(network, cases=16)
     assert refmodel.run(network, lively_inputs(network, 16)["input"])["layer0"].max() > 2**62

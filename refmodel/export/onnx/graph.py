@@ -11,7 +11,8 @@ from refmodel.export.onnx import protos
 from refmodel.export.onnx.protos import pb
 from refmodel.fixed import Array, Range
 
-INT32, INT64 = np.dtype(np.int32), np.dtype(np.int64)
+INT32, INT64, DOUBLE = np.dtype(np.int32), np.dtype(np.int64), np.dtype(np.float64)
+EXACT_IN_DOUBLE = Range(-1 << 53, 1 << 53)
 
 
 class NotExpressibleError(Exception):
@@ -84,7 +85,10 @@ class Graph:
 
 @dataclass(frozen=True)
 class Value:
-    """An integer tensor. Arithmetic on it picks int32 or int64 from the ranges involved."""
+    """An integer tensor. Arithmetic on it picks int32 or int64 from the ranges involved.
+
+    One that is held in doubles stays in them for as long as they hold every integer involved.
+    """
 
     graph: Graph
     name: str
@@ -104,13 +108,32 @@ class Value:
         dtype = dtype_for(self.range)
         return replace(self, name=self.to(dtype), dtype=dtype)
 
+    def in_doubles(self) -> "Value":
+        """If they are exact for it. onnxruntime divides and clips them several times faster."""
+        if not EXACT_IN_DOUBLE.covers(self.range):
+            return self.narrowed()
+        return replace(self, name=self.to(DOUBLE), dtype=DOUBLE)
+
+    def rounded(self, op: str, divisor: "Operand") -> "Value | None":
+        """value / divisor by ONNX's Floor or Round, if doubles hold that quotient exactly."""
+        if self.dtype != DOUBLE or isinstance(divisor, Value):
+            return None
+        powers = np.array(divisor, object, ndmin=1)
+        if (powers & powers - 1).any() or span(divisor).high > EXACT_IN_DOUBLE.high:
+            return None
+        exact = self.graph.node("Mul", self.name, self.graph.constant(1 / divisor, DOUBLE))
+        corners = [end // d for end in self.range for d in span(divisor)]
+        result = Range(min(corners), max(corners) + (op == "Round"))
+        return Value(self.graph, self.graph.node(op, exact), DOUBLE, result)
+
     def moved(self, op: str, *constants: Sequence[int] | Array, **attributes: Any) -> "Value":
         """After an operator that only rearranges elements."""
         inputs = map(self.graph.constant, constants)
         return replace(self, name=self.graph.node(op, self.name, *inputs, **attributes))
 
     def binary(self, op: str, other: "Operand", result: Range) -> "Value":
-        dtype = dtype_for(result.joined(self.range).joined(span(other)))
+        held = result.joined(self.range).joined(span(other))
+        dtype = dtype_for(held) if op in ("Div", "Mod") else self._dtype_with(other, held)
         name = self.graph.node(op, self.to(dtype), self._as(other, dtype))
         return Value(self.graph, name, dtype, result)
 
@@ -120,9 +143,13 @@ class Value:
     def where(self, condition: str, other: "Operand") -> "Value":
         """`other` where the condition holds, and this value elsewhere."""
         result = self.range.joined(span(other))
-        dtype = dtype_for(result)
+        dtype = self._dtype_with(other, result)
         name = self.graph.node("Where", condition, self._as(other, dtype), self.to(dtype))
         return Value(self.graph, name, dtype, result)
+
+    def _dtype_with(self, other: "Operand", held: Range) -> np.dtype[Any]:
+        has_double = self.dtype == DOUBLE or (isinstance(other, Value) and other.dtype == DOUBLE)
+        return DOUBLE if has_double and EXACT_IN_DOUBLE.covers(held) else dtype_for(held)
 
     def _as(self, other: "Operand", dtype: np.dtype[Any]) -> str:
         return other.to(dtype) if isinstance(other, Value) else self.graph.constant(other, dtype)
@@ -145,13 +172,18 @@ class Value:
 
     def __mod__(self, divisor: "Operand") -> "Value":
         """ONNX's Mod on integers takes the sign of the divisor, as Python's does."""
-        return self.binary("Mod", divisor, Range(0, span(divisor).high - 1))
+        result = Range(0, span(divisor).high - 1)
+        if quotient := self.rounded("Floor", divisor):
+            return (self + quotient * -divisor).within(result)
+        return self.binary("Mod", divisor, result)
 
     def __floordiv__(self, divisor: "Operand") -> "Value":
         """ONNX's Div truncates, which is the floor only for a dividend that is not negative."""
         least, most = span(divisor)
         if most == 1:
             return self
+        if quotient := self.rounded("Floor", divisor):
+            return quotient
         corners = [end // d for end in self.range for d in (least, most)]
         result = Range(min(corners), max(corners))
         lift = max(-result.low, 0)
@@ -159,12 +191,14 @@ class Value:
             wide = divisor if isinstance(divisor, Value) else np.asarray(divisor, object)
             lifted: Value = self + wide * lift
             return lifted.binary("Div", divisor, result.moved(lift)) + -lift
-        multiple = self + -(self % divisor)
-        return multiple.binary("Div", divisor, result)
+        truncated = self.binary("Div", divisor, Range(result.low, max(result.high, 0)))
+        multiple = truncated.binary("Mul", divisor, self.range.joined(Range(0, 0)))
+        is_above = self.graph.cast(multiple.compared("Greater", self), truncated.dtype)
+        return truncated.binary("Sub", replace(truncated, name=is_above, range=Range(0, 1)), result)
 
     def taking(self, index: "Value") -> "Value":
         """The entries of this list at each index."""
-        return replace(self, name=self.graph.node("Gather", self.name, index.name))
+        return replace(self, name=self.graph.node("Gather", self.name, index.narrowed().name))
 
 
 Operand = Value | int | Array

@@ -79,3 +79,9 @@ def cells(x: Value, window: Window) -> Iterator[Value]:
         starts = np.multiply(cell, window.dilation)
         ends = starts + (np.array(window.outputs) - 1) * window.stride + 1
         yield x.moved("Slice", starts, ends, [2, 3], window.stride)
+
+
+def all_cells(x: Value, window: Window) -> Value:
+    """[case, channel, kernel cell, row, column]"""
+    stacked = [cell.moved("Unsqueeze", [2]).name for cell in cells(x, window)]
+    return replace(x, name=x.graph.node("Concat", *stacked, axis=2))

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import reduce
+from math import prod
 
 import numpy as np
 
@@ -20,6 +21,7 @@ from refmodel.datapath import (
 from refmodel.export.onnx import moves, stages
 from refmodel.export.onnx.graph import INT64, Graph, NotExpressibleError, Value
 from refmodel.export.onnx.sums import partial_sums, summed
+from refmodel.export.onnx.wide import Wide
 from refmodel.fixed import Cast, Overflow
 from refmodel.shapes import Window
 
@@ -39,7 +41,7 @@ def emit_partials(graph: Graph, node: Node, loops: int) -> Value:
     return partial_sums(sum, gather.slides, _padded(graph, gather, sum), loops)
 
 
-def _combined(graph: Graph, node: Node) -> Value:
+def _combined(graph: Graph, node: Node) -> Value | Wide:
     combine = node.combine
     if isinstance(combine, OverTaps):
         window, x = node.gathers[0].slides, _padded(graph, node.gathers[0], combine)
@@ -99,9 +101,8 @@ def _largest(combine: Largest, window: Window, x: Value) -> Value:
             "dilations": window.dilation,
         }
         return replace(x, name=graph.cast(graph.node("MaxPool", x.to(floats), **sizes), x.dtype))
-    cells = [cell.moved("Unsqueeze", [2]).name for cell in moves.cells(x, window)]
-    taps = replace(x, name=graph.node("Concat", *cells, axis=2))
-    taps = taps.moved("Reshape", [-1, groups, channels * len(cells), *window.outputs])
+    count = prod(combine.taps.shape)
+    taps = moves.all_cells(x, window).moved("Reshape", [-1, groups, count, *window.outputs])
     if fits_float and combine.gives == "value":
         largest = graph.node("ReduceMax", taps.to(floats), axes=[2], keepdims=0)
         return replace(x, name=graph.cast(largest, x.dtype))
@@ -111,7 +112,7 @@ def _largest(combine: Largest, window: Window, x: Value) -> Value:
         return Value(graph, name, INT64, combine.bounds.range)
     best = taps.moved("Gather", np.array(0), axis=2)
     number = best * graph.integers(0)
-    for n in range(1, channels * len(cells)):
+    for n in range(1, count):
         tap = taps.moved("Gather", np.array(n), axis=2)
         wins = best.compared("LessOrEqual" if combine.gives == "last" else "Less", tap)
         best, number = best.where(wins, tap), number.where(wins, n)

@@ -17,6 +17,7 @@ def session(model: bytes | str, optimise: bool = False) -> Any:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1  # batches are spread over the cores instead
     options.log_severity_level = 4
+    options.enable_cpu_mem_arena = False  # each session would keep the most that it ever needed
     if not optimise:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
@@ -41,7 +42,7 @@ class Checker:
         ]
         return dict(zip(self.outputs, map(np.concatenate, zip(*cases, strict=True)), strict=True))
 
-    def check(self, maps: Maps, first_case: int) -> int:
+    def check(self, maps: Maps, first_case: int, first_row: int = 0) -> int:
         """Raise at the first difference. Returns how many values were compared."""
         compared = 0
         for name, theirs in self.run(maps).items():
@@ -52,9 +53,10 @@ class Checker:
                 )
             if (differs := ours != theirs).any():
                 at = tuple(np.argwhere(differs)[0].tolist())
+                where = place((*at[1:-2], first_row + at[-2], at[-1]))
                 raise CheckError(
                     f"{name}: onnxruntime gives {theirs[at]}, not {ours[at]}, in case "
-                    f"{first_case + at[0]} at {place(at[1:])}"
+                    f"{first_case + at[0]} at {where}"
                 )
             compared += ours.size
         return compared

@@ -27,6 +27,8 @@ from refmodel.datapath import (
 from refmodel.datapath.scale import Places
 from refmodel.export.onnx import wide
 from refmodel.export.onnx.graph import (
+    DOUBLE,
+    EXACT_IN_DOUBLE,
     INT32,
     Graph,
     NotExpressibleError,
@@ -36,6 +38,7 @@ from refmodel.export.onnx.graph import (
     span,
 )
 from refmodel.export.onnx.moves import moved
+from refmodel.export.onnx.wide import Wide
 from refmodel.fixed import (
     SIGNIFICANT_BITS,
     AddThenShift,
@@ -73,6 +76,8 @@ def divide(value: Value, divisor: Operand, mode: RoundingRule) -> Value:
     if mode in _BY_SIGN:
         negative, positive = (divide(value, divisor, way) for way in _BY_SIGN[mode])
         return positive.where(value.compared("Less", 0), negative)
+    if mode is Rounding.HALF_EVEN and (nearest := value.rounded("Round", divisor)):
+        return nearest
     if mode in _BY_PARITY:
         other, usual = (divide(value, divisor, way) for way in _BY_PARITY[mode])
         unwanted = int(mode is Rounding.HALF_EVEN)
@@ -91,10 +96,11 @@ def clip(value: Value, low: int, high: int) -> Value:
     result = Range(*(min(max(end, low), high) for end in value.range))
     if result == value.range:
         return value
-    graph = value.graph
-    if dtype_for(value.range) == dtype_for(result) == INT32:
-        ends = (graph.constant(end, INT32) for end in result)
-        return Value(graph, graph.node("Clip", value.to(INT32), *ends), INT32, result)
+    graph, held = value.graph, value.range.joined(result)
+    if EXACT_IN_DOUBLE.covers(held):
+        dtype = INT32 if value.dtype != DOUBLE and dtype_for(held) == INT32 else DOUBLE
+        ends = (graph.constant(end, dtype) for end in result)
+        return Value(graph, graph.node("Clip", value.to(dtype), *ends), dtype, result)
     # Many onnxruntime versions get Clip, Min and Max wrong on int64.
     value = value.where(value.compared("Less", result.low), result.low)
     return value.where(value.compared("Greater", result.high), result.high).within(result)
@@ -140,12 +146,17 @@ def operand(graph: Graph, parameter: Parameter) -> Operand:
     return through(parameter.stages, stored, parameter.fraction or 0)
 
 
-def through(stages: Stages, value: Value, fraction: int) -> Value:
+def through(stages: Stages, value: Value | Wide, fraction: int) -> Value:
     """`value` has this binary point, and its channels on the third axis from the end."""
     chain = Chain(stages, Bounds.between(value.range, fraction))
     for stage, source in zip(stages, chain.bounds, strict=False):
-        value = _stage(stage, value, source.fraction)
-    return value
+        if isinstance(value, Value):
+            value = _stage(stage, value, source.fraction)
+        elif isinstance(stage, Scale) and not stage.is_idle(source):
+            value = _scale(stage, value, source.fraction)
+        elif not stage.is_idle(source):
+            break
+    return value.joined() if isinstance(value, Wide) else value
 
 
 def _stage(stage: Stage, value: Value, fraction: int) -> Value:
@@ -183,9 +194,10 @@ def _stage(stage: Stage, value: Value, fraction: int) -> Value:
     raise NotExpressibleError(f"the ONNX export has no {type(stage).__name__} stage")
 
 
-def _scale(stage: Scale, value: Value, fraction: int) -> Value:
+def _scale(stage: Scale, value: Value | Wide, fraction: int) -> Value:
     graph = value.graph
     if stage.scaling in SIGNIFICANT_BITS:
+        value = value.joined() if isinstance(value, Wide) else value
         times, over = stage.factor(fraction)
         dtype, factor = np.dtype(stage.scaling.value), times / over
         product = graph.node("Mul", value.to(dtype), graph.constant(factor, dtype))
@@ -198,10 +210,12 @@ def _scale(stage: Scale, value: Value, fraction: int) -> Value:
         (stage.first_rounding, places.first) if is_twice else (stage.rounding, places.last)
     )
     largest = value.range.magnitude * span(multiplier).magnitude * span(2**places.lift).high
-    is_wide = (largest + 2 * span(2**dropped).high).bit_length() > 63
+    rounds = span(dropped).high > 0
+    is_wide = rounds and (largest + 2 * span(2**dropped).high).bit_length() > 63
     if is_wide and isinstance(mode, Rounding) and not stage.divisor:
         value = _wide_product(value, multiplier, places.lift - dropped, pick, mode)
     else:
+        value = value.joined() if isinstance(value, Wide) else value
         divisor = pick(2**dropped)
         if stage.divisor:
             divisor = divisor * stage.divisor.array.astype(object)
@@ -225,7 +239,7 @@ def _places(graph: Graph, stage: Scale, fraction: int) -> tuple[Places, Pick]:
 
 
 def _wide_product(
-    value: Value, multiplier: Operand, exponent: Array, pick: Pick, mode: Rounding
+    value: Value | Wide, multiplier: Operand, exponent: Array, pick: Pick, mode: Rounding
 ) -> Value:
     """value * multiplier * 2**exponent, rounded. The point is put between two digits."""
     graph, (least, most) = value.graph, span(exponent)
@@ -235,7 +249,8 @@ def _wide_product(
     factor = wide.times(wide.digits(graph, multiplier), power)
     largest = value.range.magnitude * span(multiplier).magnitude
     size = (largest << max(most, 0) >> max(-most, 0)) + 1
-    product = wide.times(wide.digits(graph, value), factor)
+    digits = value.digits if isinstance(value, Wide) else wide.digits(graph, value)
+    product = wide.times(digits, factor)
     return divide(wide.in_quarters(product, fraction_digits, size), 2**QUARTERS, mode)
 
 

@@ -1,8 +1,9 @@
-"""A product that passes int64 on its way to a result that fits, as long multiplication."""
+"""Sums and products that pass int64 on their way to a result that fits, digit by digit."""
 
 from functools import reduce
+from typing import NamedTuple
 
-from refmodel.export.onnx.graph import Graph, Operand, Value, span
+from refmodel.export.onnx.graph import Graph, Operand, Value, dtype_for, span
 from refmodel.fixed import Range
 
 DIGIT_BITS = 28  # int64 holds a column of over 100 products of two digits
@@ -10,6 +11,38 @@ _BASE = 1 << DIGIT_BITS
 
 Digits = list[Value]
 """Least significant first. Only the last may be negative."""
+
+
+class Wide(NamedTuple):
+    digits: Digits
+    range: Range
+
+    @property
+    def graph(self) -> Graph:
+        return self.digits[0].graph
+
+    def joined(self) -> Value:
+        """Raises NotExpressibleError if it does not fit."""
+        dtype_for(self.range)
+        total = self.digits[-1]
+        for place in reversed(range(len(self.digits) - 1)):
+            above, own = (
+                Range(*(end >> DIGIT_BITS * n for end in self.range)) for n in (place + 1, place)
+            )
+            total = (total.within(above) * _BASE + self.digits[place]).within(own)
+        return total
+
+
+def total(graph: Graph, terms: list[tuple[Operand, int]]) -> Digits:
+    """The sum of each term, shifted left by its number of bits."""
+    columns: list[list[Value]] = []
+    for term, bits in terms:
+        first, rest = divmod(bits, DIGIT_BITS)
+        pieces = [term] if span(term).signed_bits <= 32 else split(term)
+        for place, piece in enumerate(pieces, first):
+            columns += [[] for _ in range(place + 2 - len(columns))]
+            columns[place].append(as_value(graph, piece) * 2**rest)
+    return _carried(graph, columns)
 
 
 def split(number: Operand) -> list[Operand]:
@@ -31,12 +64,17 @@ def times(first: Digits, second: Digits) -> Digits:
     for m, a in enumerate(first):
         for n, b in enumerate(second):
             columns[m + n].append(a * b)
-    product = []
+    return _carried(first[0].graph, columns)
+
+
+def _carried(graph: Graph, columns: list[list[Value]]) -> Digits:
+    """The last column is empty, and takes only a carry."""
+    found = []
     for place, column in enumerate(columns[:-1]):
-        total = reduce(Value.__add__, column)
-        product.append(total % _BASE)
-        columns[place + 1].append(total // _BASE)
-    return product + digits(first[0].graph, columns[-1][0])
+        sum = reduce(Value.__add__, column or [graph.integers(0)])
+        found.append(sum % _BASE)
+        columns[place + 1].append(sum // _BASE)
+    return found + digits(graph, columns[-1][0])
 
 
 def in_quarters(doubled: Digits, fraction_digits: int, size: int) -> Value:
