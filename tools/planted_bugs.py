@@ -6,7 +6,6 @@ prints a Markdown table, for the bugs whose description has one of the words, or
 It exits 1 unless the default vectors expose each bug and `compare` names it. It needs Icarus.
 """
 
-import json
 import subprocess
 import sys
 from pathlib import Path
@@ -160,17 +159,14 @@ class Lab:
         with TemporaryDirectory(dir=self._folder) as folder:
             bench = refmodel.write_testbench(vectors, "sv", folder)
             plant(bug, bench.folder)
-            simulation = _run("make", "-C", folder, "SIM=icarus")
+            command = ("make", "-C", folder, "SIM=icarus")
+            simulation = subprocess.run(command, capture_output=True, text=True, check=False)
             if not bench.dump.exists():
                 raise RuntimeError(f"{bug.description}: {simulation.stdout}{simulation.stderr}")
-            command = (sys.executable, "-m", "refmodel", "compare", vectors.folder, bench.dump)
-            compared = _run(*command, "--json")
-        if compared.returncode not in (0, 1):
-            raise RuntimeError(f"{bug.description}: {compared.stderr}")
-        result = json.loads(compared.stdout)
-        if result["match"] != (simulation.returncode == 0):
+            compared = refmodel.compare_dump(vectors, bench.dump)
+        if compared.match != (simulation.returncode == 0):
             raise RuntimeError(f"{bug.description}: the testbench and compare disagree")
-        return Outcome(not result["match"], [cause["fault"] for cause in result["causes"]])
+        return Outcome(not compared.match, [cause["fault"] for cause in compared.causes])
 
 
 def plant(bug: Bug, folder: Path) -> None:
@@ -181,10 +177,6 @@ def plant(bug: Bug, folder: Path) -> None:
             f"{bug.description}: {path.name} has {bug.old!r} {found} times, not once"
         )
     path.write_text(source.replace(bug.old, bug.new))
-
-
-def _run(*command: str | Path) -> subprocess.CompletedProcess[str]:
-    return subprocess.run(command, capture_output=True, text=True, check=False)
 
 
 def main(words: list[str]) -> int:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import verilator_runtime
 from c_harness import STRICT, run
 from strategies import build, lively_inputs
 
@@ -120,10 +121,8 @@ def test_the_scoreboard_on_verilator(tmp_path, need):
         tmp_path / "refmodel.c",
         tmp_path / "refmodel_dpi.c",
     ]
-    unoptimised = ["-MAKEFLAGS", "OPT_FAST=-O0 OPT_GLOBAL=-O0"]
-    run(
-        "verilator", "--binary", "--top-module", "scoreboard_tb", *unoptimised, *files, cwd=tmp_path
-    )
+    shared = ["-MAKEFLAGS", " ".join(verilator_runtime.make_variables(has_delays=False))]
+    run("verilator", "--binary", "--top-module", "scoreboard_tb", *shared, *files, cwd=tmp_path)
     good, rounds_down, short, silent = (
         run(tmp_path / "obj_dir/Vscoreboard_tb", f"+bug={bug}").decode() for bug in range(4)
     )

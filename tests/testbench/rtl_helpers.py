@@ -2,12 +2,11 @@
 
 import os
 import subprocess
-from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
+import verilator_runtime
 from conftest import unavailable
 from strategies import build
 
@@ -22,7 +21,6 @@ FLOWS = {
     "cocotb": ("cocotb", "icarus"),
 }
 QUICK_FLOWS = ("icarus", "ghdl", "cocotb")  # one for each language
-UNOPTIMISED = ("OPT_FAST=-O0", "OPT_GLOBAL=-O0")
 
 
 class Run(NamedTuple):
@@ -49,8 +47,15 @@ class Flow:
         return write_testbench(vectors, self.lang, folder, **options)
 
     def run(self, folder, *variables):
-        shared = _verilator_runtime()[1] if self.sim == "verilator" else ()
+        shared = verilator_runtime.make_variables() if self.sim == "verilator" else ()
         return make(folder, f"SIM={self.sim}", *shared, *variables)
+
+    def as_built(self, folder):
+        """The variables for make to take the last run's program again, if building is slow."""
+        if self.sim != "verilator":
+            return ()
+        (folder / "refmodel-build/obj").rename(folder / "built")
+        return ("COMPILE.verilator=cp -r built refmodel-build/obj",)
 
     def design(self, folder, texts, **blanks):
         """Writes the one of `texts` that is in this language. Returns the variable for make."""
@@ -100,15 +105,3 @@ def small_conv(**changes):
         "output": {"type": "s10f1"},
     }
     return build([2, 5, 5], "s6", layer | changes)
-
-
-@cache
-def _verilator_runtime():
-    """Builds it once. Returns the folder that holds it, and the variables that make use of it."""
-    kept = TemporaryDirectory()
-    folder = Path(kept.name)
-    write_testbench(gen_vectors(small_conv(), folder / "set", cases=1), "sv", folder)
-    run = make(folder, "SIM=verilator", *UNOPTIMISED)
-    assert run.passed(), run.text
-    objects = " ".join(map(str, folder.glob("refmodel-build/obj/verilated*.o")))
-    return kept, (*UNOPTIMISED, "VK_GLOBAL_OBJS=", f"LOADLIBES={objects}")

@@ -142,7 +142,7 @@ def test_one_changed_golden_word_fails_and_leaves_a_whole_dump(need, tmp_path, n
     words = golden.read_text().split()
     changed = f"{int(words[19], 16) ^ 1:05x}"  # a case has 14 words, so this is its slot 11
     golden.write_text("\n".join([*words[:19], changed, *words[20:], ""]))
-    run = flow.run(tmp_path / "tb")
+    run = flow.run(tmp_path / "tb", *flow.as_built(tmp_path / "tb"))
     assert run.failed("mismatch: case 1, channel 2, row 1, column 0"), run.text
     assert "1 of 54 values are wrong" in run.text
     dump = tmp_path / "tb/conv-1.dump.hex"
@@ -167,13 +167,14 @@ def test_a_damaged_file_fails(need, tmp_path, name):
     flow = Flow(need, name)
     flow.write(gen_vectors(small_conv(), tmp_path / "set", cases=2), tmp_path / "tb")
     assert flow.run(tmp_path / "tb").passed()
+    built = flow.as_built(tmp_path / "tb")
     for file, damage in DAMAGED:
         path = tmp_path / "set" / file
         whole = path.read_text()
         path.unlink()
         if words := DAMAGE[damage](whole.split()):
             path.write_text("\n".join(words) + "\n")
-        run = flow.run(tmp_path / "tb")
+        run = flow.run(tmp_path / "tb", *built)
         assert run.failed(file), (damage, run.text)
         assert not (tmp_path / "tb/conv-1.dump.hex").exists()
         path.write_text(whole)

@@ -2,11 +2,20 @@
 
 import ntpath
 import os
+import shlex
 import sys
 
 import pytest
+import verilator_runtime
 from conftest import unavailable
-from rtl_helpers import FLOWS, QUICK_FLOWS, UNOPTIMISED, Flow, command, identity_set, small_conv
+from rtl_helpers import (
+    FLOWS,
+    QUICK_FLOWS,
+    Flow,
+    command,
+    identity_set,
+    small_conv,
+)
 from strategies import build
 
 from refmodel import gen_vectors, write_testbench
@@ -23,6 +32,7 @@ endmodule
 def compile_listed(name, bench, work):
     """Returns a function that runs it in `work`, with options such as set=FOLDER."""
     files = [bench / line for line in (bench / "files.f").read_text().split()]
+    shared = shlex.join(verilator_runtime.make_variables()) if name == "verilator" else ""
     build, start, mark = {
         "icarus": (
             ["iverilog", "-g2012", "-s", "testbench", "-I", bench, *files],
@@ -32,7 +42,7 @@ def compile_listed(name, bench, work):
         "verilator": (
             [
                 *("verilator", "--binary", "--assert", "--top-module", "testbench", f"-I{bench}"),
-                *("-MAKEFLAGS", " ".join(UNOPTIMISED), *files),
+                *("-MAKEFLAGS", shared, *files),
             ],
             ["obj_dir/Vtestbench"],
             "+",
