@@ -1,6 +1,5 @@
 """A plain numpy design of one layer, and the means to describe a bug in it."""
 
-import json
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -55,17 +54,6 @@ def mac(op, shape, source=None, **keys):
 
 def int8(shift, **keys):
     return {"type": "s8", "shift": shift, **keys}
-
-
-def toml(network):
-    def inline(value):
-        if isinstance(value, dict):
-            return "{" + ", ".join(f"{k} = {inline(v)}" for k, v in value.items()) + "}"
-        if isinstance(value, list):
-            return "[" + ", ".join(map(inline, value)) + "]"
-        return json.dumps(value)
-
-    return "".join(f"{key} = {inline(value)}\n" for key, value in network.items())
 
 
 def wrap(values, bits):

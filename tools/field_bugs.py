@@ -10,8 +10,9 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+import tomli_w
 from field_bug_list import BUGS
-from field_bug_model import Design, toml
+from field_bug_model import Design
 
 import refmodel
 
@@ -33,7 +34,7 @@ def diagnose(vectors, dump):
 def run(bug, folder, dry_run):
     """Plant one bug, and return whether the vectors expose it."""
     source = folder / "layer.toml"
-    source.write_text(toml(bug.network))
+    source.write_text(tomli_w.dumps(bug.network))
     vectors = refmodel.gen_vectors(refmodel.load(str(source)), folder / "set")
     golden = vectors.read("dut").ravel()
     design = Design.of(bug.network, vectors)

@@ -66,11 +66,8 @@ def filter_factors(
     filling = (abs(rows).max(axis=1) / type.range.high).clip(2.0**-_MOST_FILTER_SHIFT)
     bits = multiplier_bits or 1
     step = 1 / _SCALES_IN_AN_OCTAVE if multiplier_bits else 1
-    best, multipliers, shifts = (
-        np.full(len(rows), inf),
-        np.ones(len(rows)),
-        np.zeros(len(rows), int),
-    )
+    best = np.full(len(rows), inf)
+    multipliers, shifts = np.ones(len(rows)), np.zeros(len(rows), int)
     for octaves in np.arange(0, _FINER_SCALES, step):
         mantissas, exponents = np.frexp(filling * 2.0**-octaves)
         tried, exponents = np.ceil(np.ldexp(mantissas, bits)), bits - exponents

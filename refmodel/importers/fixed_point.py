@@ -153,7 +153,9 @@ class FixedPoint:
         if source.bits <= _WHOLE_INDEX_BITS:
             return
         flat_from = log(2) * (max(output.fraction, 0) + 2) / 2
-        whole = ceil(log2(flat_from)) + (draft.kind == "sigmoid") * _SIGMOID_STRETCH
+        whole = ceil(log2(flat_from))
+        if draft.kind == "sigmoid":
+            whole += _SIGMOID_STRETCH
         whole = min(whole, source.bits - source.signed - source.fraction) + source.signed
         bits = min(whole + min(source.fraction, output.fraction + 1), _WIDEST_INDEX)
         bits = max(bits, 2)

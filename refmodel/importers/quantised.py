@@ -10,6 +10,12 @@ import numpy as np
 from refmodel.fixed import SIGNIFICANT_BITS, Array, NumberType, Scaling
 from refmodel.importers.drafts import Draft, Table, require
 
+FLOAT_BITS = SIGNIFICANT_BITS[Scaling.FLOAT32]
+FLOAT_INTEGERS = 1 << FLOAT_BITS
+"""A float32 holds every integer up to this."""
+WIDEST_SUM = 1 << SIGNIFICANT_BITS[Scaling.FLOAT64] - 1
+"""A double holds every integer up to this, and the sum of any two."""
+
 _INPUT_SCALES = (2.0**-24, 2.0**16)  # that a network file can state
 _FLOAT_ROUNDING = {Scaling.FLOAT32: "half_even", Scaling.FLOAT64: "half_away"}
 

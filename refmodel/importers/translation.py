@@ -15,6 +15,7 @@ from refmodel.layers.tensors import Origin
 from refmodel.network import Network
 
 MODEL_BYTES = (1 << 31) - 1  # protobuf's and FlatBuffers' own limit
+LONGEST_REASON = 400  # characters of a runtime's own message that are passed on
 
 Tensors = Mapping[str, Array]
 """A batch of the source model's tensors, by name."""

@@ -48,19 +48,22 @@ class Walker:
         index = positions(shape, layout).reshape(self.dims[tensor][1:])
         return self._new(Draft("input", table, (), shape, tensor, index))
 
-    def walk(
-        self, handle: Callable[[Any], object], bad_inputs: Mapping[str, str] | None = None
-    ) -> list[Draft]:
+    def start_inputs(self, start: Callable[[str], object]) -> None:
+        """Hands over each input. If one is not supported, the nodes that read it are refused."""
+        for tensor in self._flow.inputs:
+            try:
+                start(tensor)
+            except Unsupported as error:
+                if not self._flow.readers[tensor]:
+                    raise InputError(f"input {self._flow.shown(tensor)!r}: {error}") from None
+                self._stand_in([tensor])
+                self._refused |= dict.fromkeys(self._flow.readers[tensor], str(error))
+
+    def walk(self, handle: Callable[[Any], object]) -> list[Draft]:
         """Hands over each node, and returns the drafts that give the outputs.
 
         After a refusal it stands in for the node's outputs, so that later nodes are judged too.
-        `bad_inputs` has the reason for each input that could not be started.
         """
-        for tensor, reason in (bad_inputs or {}).items():
-            if not self._flow.readers[tensor]:
-                raise InputError(f"input {self._flow.shown(tensor)!r}: {reason}")
-            self._stand_in([tensor])
-            self._refused |= dict.fromkeys(self._flow.readers[tensor], reason)
         for step in self._flow.steps:
             known = len(self.drafts)
             try:
@@ -84,6 +87,12 @@ class Walker:
         if all(end.kind == "input" for end in ends):
             raise InputError(NO_LAYER)
         return ends
+
+    def ports(self, drafts: Sequence[Draft], ends: Sequence[Draft]) -> dict[str, Draft]:
+        """The inputs among `drafts`, and then the outputs, as --from and --to would name them."""
+        shown = self._flow.shown
+        inputs = {shown(draft.tensor): draft for draft in drafts if draft.kind == "input"}
+        return inputs | dict(zip(map(shown, self._flow.outputs), ends, strict=True))
 
     def _stand_in(self, tensors: Sequence[str]) -> None:
         for tensor in tensors:

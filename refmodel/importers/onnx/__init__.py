@@ -25,22 +25,26 @@ from refmodel.importers.options import Options
 from refmodel.importers.refusal import Refusal
 from refmodel.importers.walker import NO_LAYER
 
-__all__ = ["read"]
+__all__ = ["KNOWN_OPERATORS", "read"]
 
-_KNOWN = {*float_operators.HANDLERS, *quantised_operators.HANDLERS, *dataflow_operators.HANDLERS}
+KNOWN_OPERATORS = {
+    *float_operators.HANDLERS,
+    *quantised_operators.HANDLERS,
+    *dataflow_operators.HANDLERS,
+}
 
 
 def read(path: Path, options: Options) -> FloatReader | QuantisedReader | DataflowReader:
     model = chosen_part(read_onnx(path), options.starts, options.ends)
     options.refuse(["runtime"], "an ONNX model follows onnxruntime")
-    graph = Graph(model, _KNOWN, options.input_shape, options.keep_softmax)
+    graph = Graph(model, KNOWN_OPERATORS, options.input_shape, options.keep_softmax)
     if not graph.flow.inputs:
         raise InputError(NO_LAYER)
     if _is_dataflow(graph):
         return _dataflow(model, graph, options)
     if not any(states_grid(node) for node in graph.flow.steps):
         if _invert_divisors(model, graph):
-            graph = Graph(model, _KNOWN, options.input_shape, options.keep_softmax)
+            graph = Graph(model, KNOWN_OPERATORS, options.input_shape, options.keep_softmax)
         return FloatReader(graph, options)
     try:
         reader = QuantisedReader(graph, quantised_operators.HANDLERS)
@@ -104,6 +108,6 @@ def _dataflow(model: ModelProto, graph: Graph, options: Options) -> DataflowRead
                 "For 8-bit pixels as the input, add --scale, such as --scale 1/255."
             )
     if starts:
-        graph = Graph(chosen_part(model, starts, ()), _KNOWN, None, options.keep_softmax)
+        graph = Graph(chosen_part(model, starts, ()), KNOWN_OPERATORS, None, options.keep_softmax)
         graph.notes += notes
     return DataflowReader(graph, options, dataflow_operators.HANDLERS)

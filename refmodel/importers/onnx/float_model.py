@@ -34,7 +34,7 @@ _BATCH_VALUES = 1 << 20  # over all the maps of a batch
 class FloatReader:
     def __init__(self, graph: Graph, options: Options) -> None:
         self._graph, self._options = graph, options
-        builder = Builder(graph.flow, graph.dims, CHW)
+        builder = self._builder = Builder(graph.flow, graph.dims, CHW)
         self._notes = list(graph.notes)
         self._inputs = [builder.start(x, *input_map(graph, x), {}) for x in graph.flow.inputs]
         for draft in self._inputs:
@@ -68,8 +68,7 @@ class FloatReader:
         options.weight_bits.require_used("--weight-bits", weighted)
         rounded = [d for d in drafts if d.table.get("overflow") or (d.inputs and not keeps_type(d))]
         options.activation_bits.require_used("--activation-bits", [names[d] for d in rounded])
-        ports = {draft.tensor: draft for draft in self._inputs}
-        ports |= dict(zip(self._graph.flow.outputs, self._ends, strict=True))
+        ports = self._builder.ports(drafts, self._ends)
         notes += _remarks(names, self._spreads)
         return Translation(drafts, ports, "onnxruntime", run, notes, quantised=False)
 

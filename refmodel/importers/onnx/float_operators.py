@@ -191,6 +191,7 @@ def _pad(builder: Builder, graph: Graph, node: Node) -> None:
 
 
 def _reshape(builder: Builder, graph: Graph, node: Node) -> None:
+    settings.require_inference(graph, node)
     builder.reshape(node.inputs[0], node.output)
 
 
@@ -198,25 +199,17 @@ def _transpose(builder: Builder, graph: Graph, node: Node) -> None:
     builder.transpose(node.inputs[0], node.output, settings.permutation(graph, node))
 
 
-def _dropout(builder: Builder, graph: Graph, node: Node) -> None:
-    require(not graph.constant(node, 2, False), "it is in training mode; export after eval()")
-    _reshape(builder, graph, node)
-
-
 def _cast(builder: Builder, graph: Graph, node: Node) -> None:
     before, after = graph.dtypes[node.inputs[0]], graph.dtypes[node.output]
-    if (
-        before != after
-        and after.kind != "f"
-        and builder.view(node.inputs[0]).draft.kind != "argmax"
-    ):
-        raise Unsupported(f"it turns {before} into {after}")
+    if before != after and after.kind != "f":
+        is_index = builder.view(node.inputs[0]).draft.kind == "argmax"
+        require(is_index, f"it turns {before} into {after}")
     _reshape(builder, graph, node)
 
 
 HANDLERS: dict[str, Handler] = {
     **dict.fromkeys(functions.FUNCTIONS, _function),
-    **dict.fromkeys(RESHAPES, _reshape),
+    **dict.fromkeys((*RESHAPES, "Dropout"), _reshape),
     **dict.fromkeys(("Cast", "CastLike"), _cast),
     **dict.fromkeys(("Add", "Sub", "Mul", "Div"), _arithmetic),
     **dict.fromkeys(("GlobalAveragePool", "ReduceMean"), partial(_global_pool, mode="avg")),
@@ -240,6 +233,5 @@ HANDLERS: dict[str, Handler] = {
     "AveragePool": _average_pool,
     "Pad": _pad,
     "Transpose": _transpose,
-    "Dropout": _dropout,
 }
 KEEPING_BATCH_NORM = HANDLERS | {"BatchNormalization": partial(_batch_norm, keep=True)}

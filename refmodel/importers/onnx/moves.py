@@ -11,6 +11,7 @@ from refmodel.importers.drafts import Table, require
 from refmodel.importers.onnx import settings
 from refmodel.importers.onnx.graph import Graph
 from refmodel.importers.onnx.node import Node
+from refmodel.importers.quantised import FLOAT_INTEGERS
 
 RESIZES = ("Resize", "Upsample")
 
@@ -22,7 +23,6 @@ _NEAREST = {
     "floor": "floor",
     "ceil": "ceil",
 }
-_FLOAT_INTEGERS = 1 << 24
 
 
 def is_move(node: Node) -> bool:
@@ -140,8 +140,8 @@ HANDLERS: dict[str, Callable[[Builder, Graph, Node], None]] = {
 def addresses(graph: Graph, node: Node) -> dict[str, Array]:
     """For each output: from where in the flat input onnxruntime takes each of its elements."""
     dims, found = graph.dims[node.inputs[0]], {}
-    high, low = np.divmod(np.arange(prod(dims)).reshape(dims), _FLOAT_INTEGERS)
+    high, low = np.divmod(np.arange(prod(dims)).reshape(dims), FLOAT_INTEGERS)
     for y in graph.dims.keys() & node.writes:
         run = graph.alone(node, (0,), output=y)
-        found[y] = run(high).astype(np.int64) * _FLOAT_INTEGERS + run(low).astype(np.int64)
+        found[y] = run(high).astype(np.int64) * FLOAT_INTEGERS + run(low).astype(np.int64)
     return found

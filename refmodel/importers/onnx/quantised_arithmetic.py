@@ -6,10 +6,9 @@ import numpy as np
 
 from refmodel.exact import float32
 from refmodel.fixed import Array, NumberType, Range, Scaling
-from refmodel.importers import quantised
+from refmodel.importers import quantised, thresholds
 from refmodel.importers.drafts import Draft, Table, require
 from refmodel.importers.onnx import quantised_in_float
-from refmodel.importers.onnx.dataflow import thresholds
 from refmodel.importers.onnx.functions import FUNCTIONS
 from refmodel.importers.onnx.grids import (
     NO_GRID,

@@ -19,12 +19,9 @@ from refmodel.importers.onnx.grids import dequantiser, only_grid, target_grid
 from refmodel.importers.onnx.node import RESHAPES, Node
 from refmodel.importers.onnx.quantised_reader import QuantisedReader
 from refmodel.importers.onnx.reference import Stored
-from refmodel.importers.quantised import Grid
+from refmodel.importers.quantised import FLOAT_BITS, FLOAT_INTEGERS, WIDEST_SUM, Grid
 
 _FINE_READERS = ("GlobalAveragePool", "ReduceMean", "Sub", "QuantizeLinear")
-_CONSTANT_BITS = 24  # as many as a float32 has
-_LARGEST_SUM = 2.0**52  # a double holds every integer up to it
-_FLOAT_INTEGERS = 1 << 24
 _FINE = NumberType(True, 18)  # 1,000 times finer than 8 bits, and within a common multiplier's port
 _FLOAT_WEIGHTS = NumberType(True, 16)
 _RECIPROCAL = NumberType(True, 32)
@@ -33,12 +30,12 @@ _RECIPROCAL_PLACES = 16
 
 def _places(gains: Array) -> int:
     """The binary point at which the largest of these fills a constant."""
-    return _CONSTANT_BITS - frexp(float(abs(gains).max()))[1]
+    return FLOAT_BITS - frexp(float(abs(gains).max()))[1]
 
 
 def _fixed(reals: Array, places: int) -> Array:
     steps = np.rint(np.ldexp(reals, places))
-    require((abs(steps) < _LARGEST_SUM).all(), "its constants are too far from its scales")
+    require((abs(steps) < WIDEST_SUM).all(), "its constants are too far from its scales")
     return np.asarray(steps, np.int64)
 
 
@@ -117,19 +114,16 @@ def with_constant(reader: QuantisedReader, node: Node) -> None:
     y = _output_grid(reader, node, (abs(gain) * x.grid.scale * _reach(x) + abs(offset)).max())
     places = _places(gain * x.grid.scale / y.scale)
     multipliers = _fixed(gain * x.grid.scale / y.scale, places)
-    total, table = _times(reader, x, multipliers), {"output": _rounding(y, places)}
-    keys: Table
+    total = _times(reader, x, multipliers)
+    table: Table = {"output": _rounding(y, places)}
     if node.op in ("Mul", "Div"):
-        kind, keys, constant = "mul", {"op": "multiply"}, multipliers
+        kind, constant = "mul", multipliers
+        table["op"] = "multiply"
     else:
-        terms = [{"multiplier": int(multipliers.flat[0])}, {}]
-        kind, keys, constant = (
-            "add",
-            {"op": "add", "terms": terms},
-            _fixed(offset / y.scale, places),
-        )
+        kind, constant = "add", _fixed(offset / y.scale, places)
+        table |= {"op": "add", "terms": [{"multiplier": int(multipliers.flat[0])}, {}]}
         total = reader.reference.node("Add", total, constant.astype(np.float64))
-    _type_constant(reader.builder.broadcast(kind, keys | table, [name], node.output, constant))
+    _type_constant(reader.builder.broadcast(kind, table, [name], node.output, constant))
     _enter(reader, node, total, y, places)
 
 
@@ -183,12 +177,8 @@ def _by_float_rule(reader: QuantisedReader, total: str, factors: Array, y: Grid)
 
 def prelu(reader: QuantisedReader, node: Node) -> None:
     """With a slope for each channel."""
-    reference, (name, x), y = (
-        reader.reference,
-        reader.layer_input(node),
-        reader.output_grid(node, 0),
-    )
-    view = reader.builder.view(name)
+    (name, x), y = reader.layer_input(node), reader.output_grid(node, 0)
+    reference, view = reader.reference, reader.builder.view(name)
     slopes = view.per_channel(affines.reals(reader.graph.constant(node, 1)))
     gains = np.append(slopes, 1) * x.grid.scale / y.scale
     places = _places(gains)
@@ -255,7 +245,7 @@ def transposed_conv(reader: QuantisedReader, node: Node) -> None:
 
     # The only kernel is float32's, so it gets digits of the weights whose sums it cannot round.
     rest = weights.astype(np.int64) - _over_weights(node, weights, zeros)
-    base = _FLOAT_INTEGERS // (by_filter[0].size << x.grid.type.bits)
+    base = FLOAT_INTEGERS // (by_filter[0].size << x.grid.type.bits)
     require(base > 1, "it has too many weights in a filter")
     values = reference.node("Cast", reference.centred(x), to=TensorProto.FLOAT)
     total, place = reference.constant(bias.astype(np.float64).reshape(along_channels)), 1.0

@@ -13,11 +13,10 @@ from refmodel.importers.onnx.grids import is_integer_operator, only_grid
 from refmodel.importers.onnx.node import Node
 from refmodel.importers.onnx.quantised_reader import Handler, QuantisedReader
 from refmodel.importers.onnx.reference import Stored, scale_and_zero
-from refmodel.importers.quantised import Grid
+from refmodel.importers.quantised import FLOAT_BITS, Grid
 from refmodel.layers.coordinates import Stretch
 
 _BLEND_BITS = 20  # of the multiplier after a bilinear sum, whose product a double must still hold
-_SOFTMAX_BITS = 24
 _PROBABILITIES = Grid(NumberType(False, 8), 1 / 256, 0)
 
 
@@ -107,7 +106,7 @@ def _softmax(reader: QuantisedReader, node: Node) -> None:
     name, axes = node.inputs[0], settings.softmax_axes(graph, node)
     table = {"op": "softmax", "beta": x.grid.scale}
     draft = reader.builder.along("softmax", table, name, node.output, axes)
-    shift = _SOFTMAX_BITS - frexp(1 / y.scale)[1]
+    shift = FLOAT_BITS - frexp(1 / y.scale)[1]
     draft.table["output"] = y.table | {"multiplier": round(2**shift / y.scale), "shift": shift}
     reader.unchecked.append(draft)
     dims = graph.dims[name]

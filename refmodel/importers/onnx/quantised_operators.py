@@ -214,7 +214,7 @@ def _reshape(reader: QuantisedReader, node: Node) -> None:
         is_same or reader.builder.view(node.inputs[0]).draft.kind == "argmax",
         "it changes the number type",
     )
-    require(node.op != "Dropout" or not graph.constant(node, 2, False), "it is in training mode")
+    settings.require_inference(graph, node)
     reader.builder.reshape(node.inputs[0], node.output)
     is_reshaped = graph.dims[node.inputs[0]] != graph.dims[node.output]
     reader.stored[node.output] = _reshaped(reader, x, graph.dims[node.output]) if is_reshaped else x

@@ -8,7 +8,13 @@ from refmodel.importers.builder import Builder
 from refmodel.importers.drafts import CHW, Draft, Unsupported, require
 from refmodel.importers.onnx import functions, source_runs
 from refmodel.importers.onnx.graph import Graph
-from refmodel.importers.onnx.grids import NO_GRID, grid_at, is_integer_operator, target_grid
+from refmodel.importers.onnx.grids import (
+    NO_GRID,
+    grid_at,
+    is_integer_operator,
+    only_grid,
+    target_grid,
+)
 from refmodel.importers.onnx.inputs import input_map
 from refmodel.importers.onnx.node import Node
 from refmodel.importers.onnx.reference import Reference, Stored, scale_and_zero
@@ -39,19 +45,16 @@ class QuantisedReader:
         """Layers that no integer kernel vouches for."""
         self._derived: dict[str, str] = {}
         """For each tensor that the source lacks: the one that it is a function of."""
-        bad_inputs = {}
-        for x in graph.flow.inputs:
-            try:
-                self.stored[x] = Stored(self.reference.name(), target_grid(graph, x))
-                table = self.stored[x].grid.input_table(graph.dtypes[x].kind == "f")
-                self.builder.start(x, *input_map(graph, x), table)
-            except Unsupported as error:
-                bad_inputs[x] = (
-                    "its input is not quantised" if str(error) == NO_GRID else str(error)
-                )
-        self._ends = self.builder.walk(
-            lambda node: graph.handler(handlers, node)(self, node), bad_inputs
-        )
+        self.builder.start_inputs(self._start)
+        self._ends = self.builder.walk(lambda node: graph.handler(handlers, node)(self, node))
+
+    def _start(self, x: str) -> None:
+        grid = only_grid(self.graph, x)
+        if grid is None:
+            raise Unsupported("its input is not quantised")
+        self.stored[x] = Stored(self.reference.name(), grid)
+        table = grid.input_table(self.graph.dtypes[x].kind == "f")
+        self.builder.start(x, *input_map(self.graph, x), table)
 
     def operand(self, node: Node, position: int = 0) -> Stored:
         """A map, on the grid that an integer operator states, or else on its own."""
@@ -161,14 +164,12 @@ class QuantisedReader:
                 self._fill_table(draft, draft.root)
         inputs = {x: self.stored[x] for x in flow.inputs}
         run = self.reference.runner(inputs, {d.tensor: self.stored[d.tensor] for d in layers})
-        ports = {draft.tensor: draft for draft in drafts if draft.kind == "input"}
-        ports |= dict(zip(flow.outputs, self._ends, strict=True))
         floats = source_runs.nodes_in_float(graph)
         in_float = [draft for draft in layers if floats.intersection(draft.steps)]
         grids = {name: x.grid for name, x in self.stored.items()}
         return Translation(
             drafts,
-            ports,
+            self.builder.ports(drafts, self._ends),
             "onnxruntime's integer kernels",
             in_batches_of(graph.dims[flow.inputs[0]][0], run),
             self._notes(layers),

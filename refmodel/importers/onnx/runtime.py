@@ -15,9 +15,9 @@ from refmodel.errors import InputError
 from refmodel.export.onnx import session
 from refmodel.importers.onnx import qonnx
 from refmodel.importers.onnx.node import DOMAINS, Node
-from refmodel.importers.translation import Runner, Tensors
+from refmodel.importers.translation import LONGEST_REASON, Runner, Tensors
 
-NEWEST_IR = 10  # later versions add only number types, and older runtimes refuse them unread
+_NEWEST_IR = 10  # later versions add only number types, and older runtimes refuse them unread
 
 
 @contextmanager
@@ -27,7 +27,7 @@ def in_onnxruntime() -> Iterator[None]:
     except MemoryError:
         raise
     except Exception as error:  # its exceptions share no other base
-        reason = " ".join(str(error).split(" : ")[-1].split())[:400]
+        reason = " ".join(str(error).split(" : ")[-1].split())[:LONGEST_REASON]
         raise InputError(f"onnxruntime cannot run it ({reason}); export it again") from None
 
 
@@ -57,7 +57,7 @@ def model_of(
             [onnx.ValueInfoProto(name=y) for y in dict.fromkeys(outputs) if y not in inputs],
             [tensor for tensor in constants if tensor.name in used],
         )
-        return helper.make_model(graph, opset_imports=known, ir_version=NEWEST_IR)
+        return helper.make_model(graph, opset_imports=known, ir_version=_NEWEST_IR)
 
 
 def runner(model: ModelProto, optimise: bool = False) -> Runner:

@@ -86,6 +86,12 @@ def pad_mode(sides: Array, mode: str, value: float, zero: int = 0) -> str:
     return "zero" if mode == "constant" else mode
 
 
+def require_inference(graph: Graph, node: Node) -> None:
+    """Outside training, a Dropout changes nothing."""
+    is_training = node.op == "Dropout" and graph.constant(node, 2, False).any()
+    require(not is_training, "it is in training mode; export after eval()")
+
+
 def permutation(graph: Graph, node: Node) -> list[int]:
     """Of a Transpose."""
     return list(node.get("perm") or range(len(graph.dims[node.output]))[::-1])
@@ -105,7 +111,7 @@ def transposed_window(graph: Graph, node: Node, kernel: Sequence[int]) -> Table:
     inputs, outputs = (np.array(as_pair(graph.dims[x][2:])) for x in (node.inputs[0], node.output))
     reached = (inputs - 1) * stride + (np.array(as_pair(kernel)) - 1) * dilation + 1
     pads, auto = node.get("pads") or (0, 0), node.get("auto_pad", "NOTSET")
-    before = np.array(as_pair(pads[: len(pads) // 2], 0)) * (auto == "NOTSET")
+    before = np.array(as_pair(pads[: len(pads) // 2], 0) if auto == "NOTSET" else (0, 0))
     if node.get("output_shape") or auto.startswith("SAME"):
         total = np.maximum(reached + as_pair(node.get("output_padding") or (0, 0), 0) - outputs, 0)
         before = total // 2 if auto == "SAME_UPPER" else total - total // 2

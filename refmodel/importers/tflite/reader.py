@@ -9,7 +9,7 @@ from refmodel.errors import InputError
 from refmodel.fixed import Array
 from refmodel.importers import quantised
 from refmodel.importers.builder import Builder
-from refmodel.importers.drafts import HWC, Dims, Draft, Shape, Unsupported, map_shape, require
+from refmodel.importers.drafts import HWC, Dims, Draft, Shape, map_shape, require
 from refmodel.importers.options import Options
 from refmodel.importers.quantised import Grid, number_type
 from refmodel.importers.refusal import UNKNOWN_OPERATOR
@@ -44,13 +44,8 @@ class Reader:
                     f"its layers read {x.dtype} {list(x.dims)}, not integers; convert it with "
                     "full int8 quantisation, or import the float model as ONNX"
                 )
-        bad_inputs = {}
-        for key in self.flow.inputs:
-            try:
-                self._start(file.tensors[key])
-            except Unsupported as error:
-                bad_inputs[key] = str(error)
-        self._ends = self.builder.walk(self._handle, bad_inputs)
+        self.builder.start_inputs(lambda key: self._start(file.tensors[key]))
+        self._ends = self.builder.walk(self._handle)
 
     def _start(self, x: Tensor) -> None:
         is_batch = 2 <= len(x.dims) <= 4 and 0 not in x.dims
@@ -145,12 +140,10 @@ class Reader:
         elif self.rules is MICRO:
             unchecked = [draft for draft in layers if _may_differ_in_micro(draft)]
             self._notes.append(_NO_MICRO)
-        ports = {flow.shown(draft.tensor): draft for draft in drafts if draft.kind == "input"}
-        ports |= dict(zip(map(flow.shown, flow.outputs), self._ends, strict=True))
         in_float = [d for d in layers if _is_in_float(d)]
         return Translation(
             drafts,
-            ports,
+            self.builder.ports(drafts, self._ends),
             name,
             self._with_parts(runtime(excerpt)),
             self._notes,

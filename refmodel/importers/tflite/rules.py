@@ -39,18 +39,18 @@ class Rules(NamedTuple):
         require(2.0**-26 < step < (5 if is_wide else 2**16), "its scale or beta is out of range")
         zero_point = 0 if is_wide else y.type.range.low
         require(y.zero_point == zero_point, f"its output's zero point is not {zero_point}")
-        rounding = "half_up" if is_wide else "half_away"
+        rounding, fraction = ("half_up", 15) if is_wide else ("half_away", y.type.bits)
         return {
             "op": "softmax",
             "method": "tflite-micro" if self.is_micro else "tflite",
             "beta": step,
-            "output": y.table | {"shift": is_wide - y.type.bits, "rounding": rounding},
+            "output": y.table | {"shift": -fraction, "rounding": rounding},
         }
 
 
 _ADD_FRACTIONS = {8: 20, 16: 15}  # by the width of the maps
 _NEAR_POWER_OF_TWO = 1e-3  # in octaves
-ACTIVATIONS = {
+_ACTIVATIONS = {
     "NONE": (-inf, inf),
     "RELU": (0, inf),
     "RELU6": (0, 6),
@@ -157,8 +157,8 @@ def joining_table(x: Grid, y: Grid) -> Array:
 
 def activation_limits(name: str, y: Grid) -> tuple[float, float]:
     """In stored values."""
-    require(name in ACTIVATIONS, f"its fused {name} is not supported")
+    require(name in _ACTIVATIONS, f"its fused {name} is not supported")
     with np.errstate(over="ignore"):
-        steps = (np.array(ACTIVATIONS[name], np.float32) / np.float32(y.scale)).astype(np.float64)
+        steps = (np.array(_ACTIVATIONS[name], np.float32) / np.float32(y.scale)).astype(np.float64)
     low, high = (np.trunc(steps + np.copysign(0.5, steps)) + y.zero_point).tolist()
     return low, high

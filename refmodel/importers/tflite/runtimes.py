@@ -12,12 +12,11 @@ from ai_edge_litert import interpreter
 
 from refmodel.errors import InputError
 from refmodel.importers.tflite.file import Excerpt
-from refmodel.importers.translation import Runner, Tensors, in_batches_of
+from refmodel.importers.translation import LONGEST_REASON, Runner, Tensors, in_batches_of
 
 Runtime = Callable[[Excerpt], Runner]
 
 _ARENA_SPARE = 1 << 20  # bytes, for TFLite Micro's own records
-_LONGEST_REASON = 400
 _TRIAL = """
 import sys
 from tflite_micro.python.tflite_micro import runtime
@@ -52,7 +51,7 @@ def _in_litert() -> Iterator[None]:
     try:
         yield
     except (ValueError, RuntimeError, AttributeError) as error:
-        reason = " ".join(str(error).split())[:_LONGEST_REASON]
+        reason = " ".join(str(error).split())[:LONGEST_REASON]
         raise InputError(f"LiteRT cannot run it ({reason}); convert the model again") from None
 
 
@@ -68,7 +67,7 @@ def require_micro_runs(excerpt: Excerpt) -> None:
         printed, _, trace = done.stderr.decode(errors="replace").partition("Traceback")
         reason = " ".join((printed or trace.strip().rpartition("\n")[2] or "it aborts").split())
         raise InputError(
-            f"TFLite Micro cannot run it ({reason[:_LONGEST_REASON]}); "
+            f"TFLite Micro cannot run it ({reason[:LONGEST_REASON]}); "
             "drop --runtime, or cut that operator off with --from or --to"
         )
 

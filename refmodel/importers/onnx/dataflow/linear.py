@@ -13,10 +13,10 @@ from refmodel.importers.onnx.dataflow.reader import DataflowReader, with_channel
 from refmodel.importers.onnx.dataflow.sums import exact_sums
 from refmodel.importers.onnx.dataflow.values import Value
 from refmodel.importers.onnx.node import Node
+from refmodel.importers.quantised import WIDEST_SUM
 
 _SAME_SCALE = 1e-6  # relative: what a few roundings to float32 may leave between equal scales
 _TERM_BITS = 30  # float32 scales within a factor of 64 are held exactly
-_WIDEST_REACH = 1 << 52  # a double holds such an integer
 
 
 def _one_for_each_row(values: Array, reason: str) -> Array:
@@ -64,7 +64,7 @@ def mac(reader: DataflowReader, node: Node) -> None:
         else:
             offset = offset + reals
     reach = int(abs(weights).sum(axis=(1, 2, 3)).max()) * value.reach + int(abs(bias).max())
-    require(reach < _WIDEST_REACH, "its sums are too wide; quantise its input")
+    require(reach < WIDEST_SUM, "its sums are too wide; quantise its input")
     _store_weights(draft, levels.type, zeros)
     kernel = cache(lambda: graph.alone(node, (0, 1), ("alpha", "beta")))
     added = reader.spread(y, bias)
@@ -122,7 +122,7 @@ def sum_of_maps(reader: DataflowReader, node: Node) -> None:
     common = np.maximum(np.gcd.reduce(multipliers), 1)
     multipliers, unit = multipliers // common, np.ldexp(common.astype(np.float64), -places)
     reach = sum(int(abs(m).max()) * v.reach for m, v in zip(multipliers, values, strict=True))
-    require(reach < _WIDEST_REACH, "its sums are too wide; quantise its inputs")
+    require(reach < WIDEST_SUM, "its sums are too wide; quantise its inputs")
     if (multipliers * signs != 1).any():
         draft.table["terms"] = [{"multiplier": row.tolist()} for row in multipliers * signs]
     times = [reader.spread(node.output, row) for row in multipliers]

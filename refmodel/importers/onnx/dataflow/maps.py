@@ -11,7 +11,6 @@ from refmodel.fixed import Array
 from refmodel.importers.drafts import require
 from refmodel.importers.onnx import moves, settings
 from refmodel.importers.onnx.dataflow.reader import (
-    MULTIPLIER_BITS,
     DataflowReader,
     Handler,
     with_channels,
@@ -19,6 +18,7 @@ from refmodel.importers.onnx.dataflow.reader import (
 from refmodel.importers.onnx.dataflow.sums import exact_sums
 from refmodel.importers.onnx.dataflow.values import Curve, Value
 from refmodel.importers.onnx.node import RESHAPES, Node
+from refmodel.importers.quantised import FLOAT_INTEGERS
 from refmodel.importers.translation import Tensors
 
 _NUMPY_MODES: dict[str, Any] = {"zero": "edge"}  # zero is zero on any scale
@@ -29,7 +29,7 @@ def _by_the_node(reader: DataflowReader, node: Node, value: Value) -> None:
     x, kernel = node.inputs[0], cache(lambda: reader.graph.alone(node, (0,)))
     ones = np.ones((), np.int64)
     if node.op.endswith("MaxPool") or node.op == "ReduceMax":
-        require(value.reach < 1 << MULTIPLIER_BITS, "its input is too wide; quantise that")
+        require(value.reach < FLOAT_INTEGERS, "its input is too wide; quantise that")
         reader.enter(node.output, value, lambda found: kernel()(found[x]).astype(np.int64))
     else:
         reader.enter(
@@ -100,7 +100,7 @@ def _pad(reader: DataflowReader, node: Node) -> None:
 def _reshape(reader: DataflowReader, node: Node) -> None:
     graph, x, y = reader.graph, node.inputs[0], node.output
     require(graph.dtypes[x] == graph.dtypes[y], "it changes the number type")
-    require(node.op != "Dropout" or not graph.constant(node, 2, False), "it is in training mode")
+    settings.require_inference(graph, node)
     value = reader.value(x)
     reader.builder.reshape(x, y)
     reader.enter(y, value, lambda found: found[x].reshape(graph.dims[y]))

@@ -8,9 +8,10 @@ import numpy as np
 
 from refmodel import limits
 from refmodel.fixed import Array, NumberType, Range
+from refmodel.importers import thresholds
 from refmodel.importers.drafts import Unsupported, require
 from refmodel.importers.onnx import affines, qonnx, settings
-from refmodel.importers.onnx.dataflow import linear, maps, quantisers, thresholds
+from refmodel.importers.onnx.dataflow import linear, maps, quantisers
 from refmodel.importers.onnx.dataflow.quantisers import Levels
 from refmodel.importers.onnx.dataflow.reader import DataflowReader, Handler, coding
 from refmodel.importers.onnx.dataflow.values import Curve, Link, Value

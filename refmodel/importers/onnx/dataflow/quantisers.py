@@ -10,10 +10,9 @@ from refmodel.importers.drafts import Unsupported, require
 from refmodel.importers.onnx import qonnx, settings
 from refmodel.importers.onnx.graph import Graph
 from refmodel.importers.onnx.node import RESHAPES, Node
+from refmodel.importers.quantised import FLOAT_BITS, FLOAT_INTEGERS
 
 QUANTISERS = (*qonnx.OPERATORS, "QuantizeLinear")
-
-_WIDEST = 24  # float32 holds no wider integers
 
 
 @dataclass(frozen=True)
@@ -53,7 +52,7 @@ def _bipolar(scale: Array, offset: float = 0) -> Levels:
 def _of_width(node: Node, bits: Array, is_narrow: bool, scale: Array, zero: Array) -> Levels:
     require(bits.size == 1, "it has more than one bit width")
     width = int(_whole(bits, "bit width").item())
-    require(1 <= width <= _WIDEST, f"its bit width is {width}, not 1 to {_WIDEST}")
+    require(1 <= width <= FLOAT_BITS, f"its bit width is {width}, not 1 to {FLOAT_BITS}")
     type = NumberType(bool(node.get("signed", 1)), width)
     low, high = type.range
     codes = Range(low + is_narrow, high) if type.signed else Range(low, high - is_narrow)
@@ -71,7 +70,7 @@ def _quant(graph: Graph, node: Node) -> Levels:
 def _trunc(graph: Graph, node: Node) -> Levels:
     scale, zero = graph.constant(node, 1), graph.constant(node, 2)
     if not node.input(5):  # version 1 does not clamp, so its codes follow from its input
-        type = NumberType(True, _WIDEST)
+        type = NumberType(True, FLOAT_BITS)
         return Levels(type, type.range, _positive(scale), _whole(zero, "zero point"))
     after = _positive(graph.constant(node, 4))
     zero = zero / 2 ** np.rint(np.log2(after / _positive(scale)))
@@ -157,7 +156,7 @@ def of_weights(graph: Graph, node: Node) -> tuple[Array, Levels]:
     require(np.isfinite(reals).all(), "its constants are not all finite")
     levels = of_constant(graph, node.input(1))
     if levels is None:
-        if (reals % 1).any() or abs(reals).max() >= 1 << _WIDEST:
+        if (reals % 1).any() or abs(reals).max() >= FLOAT_INTEGERS:
             raise Unsupported("its weights are not quantised")
         codes = Range.of(reals.astype(np.int64))
         levels = Levels(NumberType.holding(codes), codes, np.ones(reals.shape), reals * 0)

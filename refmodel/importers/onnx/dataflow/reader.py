@@ -17,13 +17,12 @@ from refmodel.importers.onnx.graph import Graph
 from refmodel.importers.onnx.inputs import input_map
 from refmodel.importers.onnx.node import RESHAPES, Node
 from refmodel.importers.options import Options
-from refmodel.importers.quantised import Grid
+from refmodel.importers.quantised import FLOAT_BITS, Grid
 from refmodel.importers.translation import Tensors, Translation, in_batches_of, needed
 from refmodel.importers.walker import Lost
 
 Handler = Callable[["DataflowReader", Node], object]
 
-MULTIPLIER_BITS = 24  # as many as a float32 scale has
 _PIXELS = NumberType(False, 8)
 _NO_INPUT_GRID = "its input has no quantiser; for 8-bit pixels, add --scale, such as --scale 1/255"
 
@@ -59,14 +58,9 @@ class DataflowReader:
         self._rules: dict[str, Callable[[Tensors], Array]] = {}
         self._scaled: dict[str, str] = {}
         """The output of the source that each layer after the last sum stands for."""
-        bad_inputs = {}
-        for x in graph.flow.inputs:
-            try:
-                self._start(x, options)
-            except Unsupported as error:
-                bad_inputs[x] = str(error)
+        self.builder.start_inputs(partial(self._start, options=options))
         self._inputs = list(self.builder.drafts)
-        self.builder.walk(partial(self._handle, handlers), bad_inputs)
+        self.builder.walk(partial(self._handle, handlers))
         self._ends = [self._end(y) for y in graph.flow.outputs]
 
     def _start(self, x: str, options: Options) -> None:
@@ -145,7 +139,7 @@ class DataflowReader:
                 notes.append(f"Left off the last scale: {y!r} is {gain[0]:.8g} * output{added}.")
             return self.builder.view(y).draft
         fraction = 1 - frexp(abs(gain).max())[1]  # a step is no coarser than the coarsest channel's
-        shifts = np.maximum(MULTIPLIER_BITS - np.frexp(gain)[1], fraction + 1)
+        shifts = np.maximum(FLOAT_BITS - np.frexp(gain)[1], fraction + 1)
         multipliers = np.rint(np.ldexp(gain, shifts)).astype(np.int64)
         offsets = np.rint(np.ldexp(offset, fraction)).astype(np.int64)
         reach = int((abs(gain) * value.reach + abs(offset)).max() * 2**fraction) + 2
@@ -161,20 +155,19 @@ class DataflowReader:
         times, over, plus = (
             self.spread(y, v).astype(object) for v in (multipliers, shifts - fraction, offsets)
         )
+
+        def rule(found: Tensors) -> Array:
+            half = 1 << (over - 1)
+            return np.asarray(((found[y] * times + half) >> over) + plus, np.int64)
+
         self._scaled[scaled] = y
-        self.enter(
-            scaled,
-            Value.of(len(gain), 2.0**-fraction, 0, reach),
-            lambda found: (((found[y] * times >> over - 1) + 1 >> 1) + plus).astype(np.int64),
-        )
+        self.enter(scaled, Value.of(len(gain), 2.0**-fraction, 0, reach), rule)
         return draft
 
     def translation(self) -> Translation:
         graph, flow = self.graph, self.graph.flow
         drafts = needed(self.builder.drafts, self._ends)
         layers = [draft for draft in drafts if draft.kind != "input"]
-        ports = {draft.tensor: draft for draft in drafts if draft.kind == "input"}
-        ports |= dict(zip(flow.outputs, self._ends, strict=True))
         batch = graph.dims[flow.inputs[0]][0]
         # Where the source gives whole steps, its own floats can be read as integers.
         readable = {y: y for y in (*self.quantised, *flow.outputs)} | self._scaled
@@ -192,7 +185,7 @@ class DataflowReader:
 
         return Translation(
             drafts,
-            ports,
+            self.builder.ports(drafts, self._ends),
             "onnxruntime with exact sums",
             in_batches_of(batch, lambda inputs: self._run(layers, inputs, {})),
             [*graph.notes, *self.builder.notes],

@@ -5,14 +5,13 @@ from collections.abc import Callable
 import numpy as np
 
 from refmodel.fixed import Array
-
-_EXACT = 1 << 24  # float32 holds every integer below it
+from refmodel.importers.quantised import FLOAT_INTEGERS
 
 
 def exact_sums(kernel: Callable[[Array, Array], Array], x: Array, w: Array, taps: int) -> Array:
     """`kernel` is linear in both. Operands whose sums could be rounded are split into digits."""
     largest_x, largest_w = int(abs(x).max()), int(abs(w).max())
-    if largest_x * largest_w * taps < _EXACT or max(largest_x, largest_w) <= 2:
+    if largest_x * largest_w * taps < FLOAT_INTEGERS or max(largest_x, largest_w) <= 2:
         return kernel(x, w).astype(np.int64)
     base = 1 << max(largest_x, largest_w).bit_length() // 2
     if largest_x > largest_w:
