@@ -88,7 +88,7 @@ def _batches(
 
 
 def generated(network: Network, cases: int | None) -> Iterator[Maps]:
-    """Flat inputs at the extremes, then mixes of extremes, then random values."""
+    """Flat inputs at the extremes, then the first layer's directed cases, then random values."""
     count, flat = cases or _USUAL_CASES, {}
     for name in network.inputs:
         spec = network.specs[name]

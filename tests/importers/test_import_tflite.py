@@ -1,6 +1,7 @@
 """TFLite models against LiteRT's reference kernels, run on the file as it is."""
 
 import json
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -32,7 +33,8 @@ def micro_is_installed(request):
 
 
 def run_both(path, out, cases=40, runtime="litert"):
-    result = import_model(path, out, cases=4, runtime=runtime)
+    with mock.patch.object(runtimes, "require_micro_runs"):  # it takes a process
+        result = import_model(path, out, cases=4, runtime=runtime)
     assert result.exact
     first = result.network.specs["input"]
     x = extremes_and_noise(first.shape, cases, first.type.dtype)

@@ -108,7 +108,10 @@ class Graph:
         if not made or not self._ports:
             raise InputError(NO_LAYER)
         zeros = {name: np.zeros(port.dims, port.dtype) for name, port in self._ports.items()}
-        values = dict(runtime.runner(self._with_ports(self._ports, made))(zeros))
+        for tensor in self._model.graph.initializer:
+            if tensor.name in used:
+                runtime.require_sane_shape(tensor.name, tensor.dims)
+        values = dict(runtime.trial(self._with_ports(self._ports, made), zeros))
         with runtime.in_onnxruntime():
             for tensor in self._model.graph.initializer:
                 if tensor.name in used:

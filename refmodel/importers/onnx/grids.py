@@ -50,14 +50,15 @@ def grid_at(graph: Graph, node: Node, position: int, tensor: str) -> Grid:
 
 def only_grid(graph: Graph, tensor: str) -> Grid | None:
     """The grid on which all later nodes take a tensor, if they agree on one."""
-    grids, open_ = set[Grid](), [tensor]
+    grids, seen, open_ = set[Grid](), {tensor}, [tensor]
     while open_:
         name = open_.pop()
         if name in graph.flow.outputs:
             return None
         for node in graph.flow.readers[name]:
             if keeps_grid(node) or (node.op in moves.RESIZES and graph.dtypes[name].kind != "f"):
-                open_ += node.writes
+                open_ += [y for y in node.writes if y not in seen]
+                seen.update(node.writes)
             elif states_grid(node):
                 integers = node.output if node.op == "QuantizeLinear" else name
                 grids.add(grid_at(graph, node, node.inputs.index(name) + 1, integers))

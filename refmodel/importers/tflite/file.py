@@ -173,7 +173,7 @@ class TfliteFile:
             name,
             tuple(None if n == -1 else tensors[n] for n in parsed.inputs),
             tuple(tensors[n] for n in parsed.outputs),
-            vars(parsed.builtinOptions) if parsed.builtinOptions else {},
+            _options(name, parsed.builtinOptions),
         )
 
     def _with_known_size(self, op: Operator, graph: Any) -> Operator:
@@ -246,6 +246,12 @@ def _array(found: Any) -> Array:
     return found if isinstance(found, np.ndarray) else np.zeros(0, np.float32)
 
 
+def _options(op: str, table: Any) -> Mapping[str, Any]:
+    """A runtime passes over options that are of another operator's kind."""
+    kind = "POOL2D" if op.endswith("POOL_2D") else op.replace("_", "")
+    return vars(table) if type(table).__name__.upper() == f"{kind}OPTIONST" else {}
+
+
 def _unpacked(table: Any) -> Any:
     whole = schema.OperatorT.InitFromObj(table)
     return schema.OperatorT(
@@ -266,6 +272,7 @@ class _AlignedBuffer(schema.BufferT):  # type: ignore[misc]
 
 
 def _packed(tensor: Tensor, buffers: list[Any]) -> Any:
+    require(tensor.dtype.name.upper() in _DTYPES, f"tensor {tensor.key} does not hold numbers")
     type = getattr(schema.TensorType, tensor.dtype.name.upper())
     packed = schema.TensorT(shape=list(tensor.dims), type=type)
     if tensor.scales.size:

@@ -74,7 +74,8 @@ def _concatenate(reader: Reader, op: Operator) -> None:
         key = x.key
         dims = (*x.dims[:axis], 1, *x.dims[axis:]) if op.op == "PACK" else x.dims
         across = (*y.dims[:axis], *dims[axis : axis + 1], *y.dims[axis + 1 :])
-        require(dims == across, "its inputs differ in more than one axis")
+        is_aligned = len(dims) == len(y.dims) and dims == across
+        require(is_aligned, "its inputs differ in more than one axis")
         part, start = range(start, start + dims[axis]), start + dims[axis]
         if op.op == "PACK":
             key = reader.alias(x, dims)

@@ -73,6 +73,8 @@ def _complete(draft: Draft, op: Operator, rule: Rule, channel_axis: int = 0) -> 
     mac = Mac(x, scales, y, _sum_bits(op))
     values = bias.values if bias else None
     quantised.complete_mac(draft, zero_points, values, y.table | rule(mac), mac.sum_bits)
+    if values is not None and mac.sum_bits == 64:
+        rules.require_room_for(values.ravel(), mac)
     activate(draft, op)
 
 

@@ -88,6 +88,13 @@ def in_fixed_point(mac: Mac) -> Table:
     }
 
 
+def require_room_for(bias: Array, mac: Mac) -> None:
+    """The kernels for a 64-bit sum take it to have 48 bits, and 32 once it is scaled."""
+    sizes = abs(bias.astype(np.float64))
+    fits = (sizes < 2**47) & (sizes * _factors(mac) < 2**31)
+    require(fits.all(), "its bias is so large that the runtime's kernel overflows")
+
+
 def _in_float64(mac: Mac) -> Table:
     return float_rule(_factors(mac), Scaling.FLOAT64)
 

@@ -2,7 +2,7 @@
 
 import subprocess
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from importlib.util import find_spec
 from math import prod
@@ -31,19 +31,33 @@ def litert(excerpt: Excerpt) -> Runner:
             experimental_op_resolver_type=interpreter.OpResolverType.BUILTIN_REF,
         )
         runtime.allocate_tensors()
-    slots = [
-        port["index"] for port in (*runtime.get_input_details(), *runtime.get_output_details())
-    ]
+    # Most sizes are known by now. With a wrong one, a kernel may read past the end of its input.
+    _require_stated_sizes(
+        excerpt, [port["shape"].tolist() for port in runtime.get_output_details()]
+    )
+    input_slots = [port["index"] for port in runtime.get_input_details()]
+    output_slots = [port["index"] for port in runtime.get_output_details()]
 
     def run(inputs: Tensors) -> Tensors:
         with _in_litert():
-            for x, slot in zip(excerpt.inputs, slots, strict=False):
+            for x, slot in zip(excerpt.inputs, input_slots, strict=True):
                 runtime.set_tensor(slot, np.ascontiguousarray(inputs[x.key], x.dtype))
             runtime.invoke()
-            outputs = zip(excerpt.outputs, slots[len(excerpt.inputs) :], strict=True)
-            return {y.key: runtime.get_tensor(slot) for y, slot in outputs}
+            outputs = [runtime.get_tensor(slot) for slot in output_slots]
+        _require_stated_sizes(excerpt, [y.shape for y in outputs])
+        pairs = zip(excerpt.outputs, outputs, strict=True)
+        return {y.key: values.reshape(y.dims) for y, values in pairs}
 
     return in_batches_of(excerpt.inputs[0].dims[0], run)
+
+
+def _require_stated_sizes(excerpt: Excerpt, shapes: Sequence[Sequence[int]]) -> None:
+    for y, shape in zip(excerpt.outputs, shapes, strict=True):
+        if prod(shape) != prod(y.dims):
+            raise InputError(
+                f"tensor {y.key} is {list(y.dims)}, but LiteRT makes it {list(shape)}; "
+                "convert the model again"
+            )
 
 
 @contextmanager

@@ -37,6 +37,7 @@ def stored(centred: Array, type: NumberType | None, zero: int | Array) -> Array:
 
 def _whole(values: Array, what: str) -> Array:
     require(np.isfinite(values).all() and not (values % 1).any(), f"its {what} is not an integer")
+    require((abs(values.astype(np.float64)) <= FLOAT_INTEGERS).all(), f"its {what} is too large")
     return values.astype(np.int64)
 
 
@@ -78,8 +79,10 @@ def _trunc(graph: Graph, node: Node) -> Levels:
 
 
 def _multi_threshold(graph: Graph, node: Node) -> Levels:
-    count = graph.constant(node, 1).shape[-1]
+    require(graph.constant(node, 1).ndim == 2, "its thresholds are not a row for each channel")
+    count = graph.constant(node, 1).shape[1]
     scale, bias = _positive(np.array(node.get("out_scale", 1.0))), node.get("out_bias", 0.0)
+    require(abs(bias) <= FLOAT_INTEGERS * scale, f"its out_bias, {bias}, is too large")
     if count == 1 and scale == -2 * bias:
         return _bipolar(scale / 2)
     low = int(bias / scale) if bias % scale == 0 else 0
