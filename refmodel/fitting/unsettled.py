@@ -10,6 +10,7 @@ from refmodel.errors import RefmodelError
 from refmodel.fitting.bench import Bench
 from refmodel.fitting.choices import rival_multiplier, rivals_that_round_twice
 from refmodel.fitting.subject import Changes, Subject
+from refmodel.fixed import Array
 from refmodel.network import Maps, Network
 from refmodel.vectorset.generate import gen_vectors
 
@@ -38,8 +39,7 @@ def unsettled(
     span = names[0] if len(names) == 1 else f"{names[0]}:{names[-1]}"
     count = min(max(_PROBE_VALUES // network[names[-1]].output.size, _LEAST_CASES), _MOST_CASES)
     if rivals:
-        maps = _new_cases(network, span, seed, count)
-        rivals = [each for each in rivals if _differ(subject, changes, each, maps)]
+        rivals = _differing(subject, changes, rivals, _new_cases(network, span, seed, count))
         rivals = [each for each in rivals if bench.reproduces(each)]
     if multiplier := rival_multiplier(bench, changes):
         rivals += [multiplier, *rivals_that_round_twice(bench, changes)]
@@ -69,13 +69,22 @@ def _new_cases(network: Network, span: str, seed: int, count: int) -> Maps | Non
         return {outer: next(made.golden(own, count)) for own, outer in names.items()}
 
 
-def _differ(subject: Subject, ours: Changes, theirs: Changes, maps: Maps | None) -> bool:
-    if maps is None:
-        return True
-    try:
-        return not np.array_equal(subject.run(ours, maps), subject.run(theirs, maps))
-    except RefmodelError:
-        return True
+def _differing(
+    subject: Subject, ours: Changes, rivals: list[Changes], maps: Maps | None
+) -> list[Changes]:
+    """Those that give other outputs on these cases, or that cannot be shown not to."""
+
+    def outputs(changes: Changes) -> Array | None:
+        try:
+            return None if maps is None else subject.run(changes, maps)
+        except RefmodelError:
+            return None
+
+    expected = outputs(ours)
+    if expected is None:
+        return rivals
+    found = zip(rivals, map(outputs, rivals), strict=True)
+    return [each for each, y in found if y is None or not np.array_equal(y, expected)]
 
 
 def _choice(layer: str, key: str, alternatives: list[list[str]]) -> dict[str, Any]:
