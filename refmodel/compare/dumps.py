@@ -1,16 +1,14 @@
 """Reading a dump: how, a batch at a time, and again at random for the diagnosis."""
 
-from bisect import bisect_right
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cached_property
 from tempfile import TemporaryFile
 from typing import IO, Any
 
 import numpy as np
 
-from refmodel.diagnosis.evidence import ABSENT, KNOWN, UNKNOWN
+from refmodel.diagnosis.mismatch import ABSENT, KNOWN, UNKNOWN, Seen
 from refmodel.fixed import Array, Range
 from refmodel.memory import Selection, Slots, Storage
 from refmodel.order import Order
@@ -73,85 +71,97 @@ class Stream:
 
     def __init__(self, runs: Iterator[Slots], dtype: np.dtype[Any]) -> None:
         self._runs, self._dtype = runs, dtype
-        self._held: list[tuple[int, Slots]] = []
-        self._read = self.taken = 0
+        self._run: Slots | None = None
+        """The last that was read. It has the slots from `_start` up to `_read`."""
+        self._start = self._read = self.taken = 0
+
+    def _reaching(self, slot: int) -> Slots | None:
+        while self._read <= slot:
+            if (run := next(self._runs, None)) is None:
+                return None
+            self._run, self._start, self._read = run, self._read, self._read + len(run.values)
+        return self._run
 
     def take(self, count: int) -> tuple[Array, Array | None]:
         """The next values, and their states unless all are KNOWN."""
-        start, stop = self.taken, self.taken + count
-        self._held = [(at, run) for at, run in self._held if at + len(run.values) > start]
-        while self._read < stop and (run := next(self._runs, None)):
-            self._held.append((self._read, run))
-            self._read += len(run.values)
-        self.taken = stop
-        values, state = np.zeros(count, self._dtype), None
-        if self._read < stop or any(states(run) is not None for _, run in self._held):
-            state = np.full(count, ABSENT, np.uint8)
-        for at, run in self._held:
-            part = slice(max(start - at, 0), stop - at)
-            place = slice(max(at - start, 0), max(at - start, 0) + len(run.values[part]))
-            values[place] = run.values[part]
-            if state is not None:
-                marks = states(run)
-                state[place] = KNOWN if marks is None else marks[part]
+        values, state, done = np.zeros(count, self._dtype), None, 0
+        while done < count and (run := self._reaching(self.taken + done)):
+            part = slice(self.taken + done - self._start, self.taken + count - self._start)
+            place = slice(done, done + len(run.values[part]))
+            values[place], done = run.values[part], place.stop
+            if (marks := states(run)) is not None:
+                state = np.full(count, KNOWN, np.uint8) if state is None else state
+                state[place] = marks[part]
+        if done < count:
+            state = np.full(count, KNOWN, np.uint8) if state is None else state
+            state[done:] = ABSENT
+        self.taken += count
         return values, state
 
-    def run_at(self, slot: int) -> tuple[Slots, int]:
-        """The run that holds one of the slots last taken, and its place there."""
-        at, run = self._held[bisect_right(self._held, slot, key=lambda held: held[0]) - 1]
-        return run, slot - at
+    def run_at(self, slot: int) -> tuple[Slots, int] | None:
+        """The run that holds a slot, and its place there. Slots are asked for in rising order."""
+        run = self._reaching(slot)
+        return None if run is None else (run, slot - self._start)
 
     def finish(self) -> tuple[int, int]:
         """Read to the end. Returns the number of slots, and how many of the untaken are unknown."""
-        rest = [(max(self.taken - at, 0), run) for at, run in self._held]
-        unknown = sum(_unknown(run, start) for start, run in rest)
-        for run in self._runs:
-            self._read += len(run.values)
-            unknown += _unknown(run, 0)
+        unknown, at = 0, self.taken
+        while run := self._reaching(at):
+            if run.unknown is not None:
+                unknown += int(run.unknown[at - self._start :].sum())
+            at = self._read
         return self._read, unknown
-
-
-def _unknown(run: Slots, start: int) -> int:
-    return 0 if run.unknown is None else int(run.unknown[start:].sum())
 
 
 class Spool:
     """A dump's slots in temporary files, so that any stretch can be read in flat memory."""
 
     def __init__(self, values: IO[bytes], state: IO[bytes], dtype: np.dtype[Any]) -> None:
-        self._files, self._dtype = (values, state), dtype
+        self._values, self._state, self._dtype = values, state, dtype
         self.length = self.known = 0
         self.values: Range | None = None
 
     def append(self, run: Slots) -> None:
         marks = states(run)
-        self._files[0].write(run.values.astype(self._dtype, copy=False).tobytes())
-        self._files[1].write(bytes(len(run.values)) if marks is None else marks.tobytes())
+        self._values.write(run.values.astype(self._dtype, copy=False).tobytes())
+        if marks is not None:  # a hole in the file reads as KNOWN
+            self._state.seek(self.length)
+            self._state.write(marks.tobytes())
         known = run.values if marks is None else run.values[marks == KNOWN]
         self.length, self.known = self.length + len(run.values), self.known + len(known)
         if len(known):
             self.values = Range.of(known).joined(self.values)
 
-    def slots(self, start: int, count: int) -> tuple[Array, Array]:
-        found = np.zeros(count, self._dtype), np.full(count, ABSENT, np.uint8)
+    def finish(self) -> None:
+        self._state.truncate(self.length)
+        self._state.flush()
+        self._values.flush()
+
+    def slots(self, start: int, count: int) -> Seen:
         first, stop = max(start, 0), min(start + count, self.length)
-        for file, array in zip(self._files, found, strict=True) if first < stop else ():
-            file.seek(first * array.itemsize)
-            data = file.read((stop - first) * array.itemsize)
-            array[first - start : stop - start] = np.frombuffer(data, array.dtype)
-        return found
+        inside = slice(first - start, max(stop, first) - start)
+        values = np.zeros(count, self._dtype)
+        _read_into(values[inside], self._values, first)
+        if self.known == self.length and stop - first == count:
+            return Seen(values)
+        state = np.full(count, ABSENT, np.uint8)
+        _read_into(state[inside], self._state, first)
+        return Seen(values, state)
 
-    @cached_property
-    def _mapped(self) -> tuple[Array, Array]:
-        for file in self._files:
-            file.flush()
-        values, state = self._files
-        return np.memmap(values, self._dtype, "r"), np.memmap(state, np.uint8, "r")
+    def at(self, slots: Array) -> Seen:
+        """The files are mapped anew each time, so that the pages of many reads do not add up."""
+        values = np.asarray(np.memmap(self._values, self._dtype, "r")).take(slots, mode="clip")
+        is_absent = (slots < 0) | (slots >= self.length)
+        if self.known == self.length and not is_absent.any():
+            return Seen(values)
+        state = np.asarray(np.memmap(self._state, np.uint8, "r")).take(slots, mode="clip")
+        state[is_absent] = ABSENT
+        return Seen(values, state)
 
-    def at(self, slots: Array) -> tuple[Array, Array]:
-        values, state = (np.asarray(each).take(slots, mode="clip") for each in self._mapped)
-        state[(slots < 0) | (slots >= self.length)] = ABSENT
-        return values, state
+
+def _read_into(array: Array, file: Any, first: int) -> None:
+    file.seek(first * array.itemsize)
+    file.readinto(array)
 
 
 @contextmanager
@@ -163,4 +173,5 @@ def spooled(runs: Iterable[Slots], dtype: np.dtype[Any], most: int) -> Iterator[
             spool.append(run)
             if spool.length > most:
                 break
+        spool.finish()
         yield spool

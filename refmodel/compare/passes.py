@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from refmodel.diagnosis.evidence import KNOWN, Seen
+from refmodel.diagnosis.mismatch import Seen
 from refmodel.fixed import Array
 from refmodel.network.partials import Partials, place
 
@@ -30,7 +30,7 @@ class Passes:
             case, channel, row, column = map(int, np.unravel_index(in_pass.argmax(), in_pass.shape))
             self._first = {"case": first_case + case, "pass": number, "channel": channel}
             self._first |= {"height": row, "width": column}
-        known = wrong & (seen.state == KNOWN)
+        known = wrong & seen.known
         self._wrong_bits |= int(np.bitwise_or.reduce(seen.values[known] ^ golden[known]))
 
     @property

@@ -13,11 +13,11 @@ from refmodel.compare import more_vectors, waveform, words
 from refmodel.compare.advice import advise
 from refmodel.compare.dumps import Reading, spooled
 from refmodel.compare.folders import Folder, identity, own_files
-from refmodel.compare.matching import match
+from refmodel.compare.matching import match, stream_of
 from refmodel.compare.result import Comparison, Comparisons
-from refmodel.diagnosis.evidence import Mismatch
+from refmodel.diagnosis.mismatch import Mismatch
 from refmodel.errors import InputError
-from refmodel.network import Maps, Network
+from refmodel.network import Network
 from refmodel.network.partials import SUFFIX
 from refmodel.vectorset import VectorSet
 from refmodel.vectorset.files import map_layout
@@ -25,6 +25,7 @@ from refmodel.vectorset.opened import tensor_name
 
 _RADICES = ("hex", "dec", "bin", "real")
 _CLEARLY_BETTER = 4  # another reading is offered if it leaves this many times fewer mismatches
+_MUCH_WRONG = 16  # and if over one value in this many is wrong without it
 _COPIES_DIFFER = (
     "the dump's overlapping tiles disagree where they share an element; look at the edges of a "
     "tile, and at the dump's layout, lane order and first word"
@@ -186,8 +187,9 @@ def _compared(vectors: VectorSet, layer: str, path: Path, how: Reading, cases: i
         as_the_set = attempt(replace(how, format=ours), cases)
         if isinstance(as_the_set, Comparison) and as_the_set.match:
             return as_the_set
-    first_case = attempt(chosen, 1)
-    for option, reading in _other_readings(chosen, result):
+    others = list(_other_readings(chosen, result))
+    first_case = attempt(chosen, 1) if others else result
+    for option, reading in others:
         if _is_clearly_better(attempt(reading, 1), first_case):
             problem = result if isinstance(result, InputError) else f"{path} was read as {format}"
             raise InputError(f"{problem}. It fits the set far better with {option}")
@@ -217,7 +219,7 @@ def _require_the_right_layer(vectors: VectorSet, result: Comparison, how: Readin
 
 def _other_readings(how: Reading, result: Comparison | InputError) -> Iterator[tuple[str, Reading]]:
     for radix in _RADICES if how.format in _RADICES else ():
-        if radix != how.format:
+        if radix != how.format and (isinstance(result, InputError) or _may_help(radix, result)):
             yield f"--format {radix}", replace(how, format=radix)
     if isinstance(result, Comparison):
         lanes = round(result.expected_words * result.storage.lanes / result.words)
@@ -225,15 +227,29 @@ def _other_readings(how: Reading, result: Comparison | InputError) -> Iterator[t
             yield f"--lanes {lanes}", replace(how, lanes=lanes)
 
 
+def _may_help(radix: str, result: Comparison) -> bool:
+    """Whether much is wrong, and this radix makes right any of the values that are listed."""
+    storage, skip = result.storage, result.selection.skip
+    if result.mismatches <= min(result.compared, result.spec.size) // _MUCH_WRONG:
+        return False
+    stream = stream_of(result.dump, replace(storage, format=radix), result.selection)
+    with suppress(InputError):
+        for each in result.first:
+            found = stream.run_at((each.word - skip) * storage.lanes + each.lane)
+            if found and found[0].values.item(found[1]) == each.expected:
+                return True
+    return False
+
+
 def _is_clearly_better(trial: Comparison | InputError, usual: Comparison | InputError) -> bool:
     if isinstance(trial, InputError) or trial.compared < _CLEARLY_BETTER:
         return False
     wrong = trial.compared if isinstance(usual, InputError) else usual.mismatches
-    return wrong > max(trial.compared // 16, trial.mismatches * _CLEARLY_BETTER)
+    return wrong > max(trial.compared // _MUCH_WRONG, trial.mismatches * _CLEARLY_BETTER)
 
 
 def _diagnose(vectors: VectorSet, result: Comparison, suspects: set[str]) -> None:
-    from refmodel.diagnosis.search import Diagnoser  # a dump that matches needs no catalogue
+    from refmodel.diagnosis.search import diagnose  # a dump that matches needs no catalogue
     from refmodel.vectorset.slots import Slotted
 
     if result.copies_differ:  # every guess gives each element one value
@@ -243,12 +259,7 @@ def _diagnose(vectors: VectorSet, result: Comparison, suspects: set[str]) -> Non
     needed = _ancestors(network, layer)
     names = [name for name in network.specs if name in needed]
     names += [name for name in network.varying if name.partition(".")[0] in needed]
-
     slotted = Slotted(vectors)
-
-    def batches() -> Iterator[Maps]:
-        return slotted.batches(names, network.batch_cases, result.cases)
-
     runs = memory.read_slots(result.dump, storage, result.selection)
     most = 2 * result.expected_words * storage.lanes + _SPARE_SLOTS
     with spooled(runs, storage.type.dtype, most) as dump:
@@ -257,14 +268,13 @@ def _diagnose(vectors: VectorSet, result: Comparison, suspects: set[str]) -> Non
             layer,
             storage,
             dump,
-            batches,
+            slotted.batches(names, network.batch_cases, result.cases),
             result.cases,
+            result.mismatches,
             result.first_wrong_cases,
             result.first[0].word - result.selection.skip,
         )
-        found = Diagnoser(
-            mismatch, slotted.storages, suspects, map_layout(network, layer, "loop")
-        ).run()
+        found = diagnose(mismatch, slotted.storages, suspects, map_layout(network, layer, "loop"))
     result.causes, result.hint, result.guesses = found.causes, found.hint, found.tried
     result.findings = found.findings
     result.more_vectors = more_vectors.command(vectors, found.wanted)

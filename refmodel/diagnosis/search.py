@@ -5,19 +5,22 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from math import log2, prod
+from tempfile import TemporaryFile
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from refmodel.datapath import ForceBit
-from refmodel.diagnosis import pairs
-from refmodel.diagnosis.evidence import KNOWN, UNKNOWN, Mismatch, Seen
+from refmodel.diagnosis import pairs, uncleared
 from refmodel.diagnosis.findings.accounts import Account, Finding
 from refmodel.diagnosis.findings.sample import Sample
-from refmodel.diagnosis.findings.survey import Survey
+from refmodel.diagnosis.findings.survey import Survey, survey
 from refmodel.diagnosis.guess import Guess
+from refmodel.diagnosis.kept import Kept
+from refmodel.diagnosis.mismatch import LARGE_MAP, Mismatch, Seen
 from refmodel.diagnosis.thinning import thinned
-from refmodel.diagnosis.trials import MOST_EXPLANATIONS, Trials
+from refmodel.diagnosis.trials import Trials
+from refmodel.diagnosis.ways import arrangements
 from refmodel.faults import catalogue
 from refmodel.faults.arrangement import Arrangement
 from refmodel.faults.catalogue.registers import clamped
@@ -25,7 +28,7 @@ from refmodel.faults.fault import Planted
 from refmodel.faults.kinds import SYMPTOM, advice, look_for
 from refmodel.faults.proofs import Prover
 from refmodel.faults.sentences import sentence
-from refmodel.faults.subject import carries, completed, subjects
+from refmodel.faults.subject import Subject, carries, completed, subjects
 from refmodel.fixed import Array, Range
 from refmodel.memory import Storage
 from refmodel.order import Order
@@ -36,8 +39,8 @@ _PAIR_POINTS = 2
 _PAIR_LAYERS = 2
 _ALLOWANCE = 1.0e6  # microseconds' worth of pairs, for a layer of up to _SMALL_LAYER products
 _SMALL_LAYER = 2e7
+_COUNTED_POSITIONS = 1 << 12  # of a layer, for its products: a larger map makes no pair dearer
 _LEAST_WRONG = 3  # values; fewer would fit some rare fault, or some pair, by luck
-_LARGE_MAP = 1 << 22  # values
 _RARE_NODES = 6  # whose rare faults are tried, the nearest first
 _PARTIAL_GUESSES = 4  # that are replayed to see whether they hold in a region
 _LEAST_CASES = 64  # in a further set
@@ -77,31 +80,39 @@ class _Singles(NamedTuple):
     golden: Array
 
 
-class Diagnoser:
+def diagnose(
+    mismatch: Mismatch, files: Mapping[str, Storage], suspects: Collection[str], loop_order: Order
+) -> Diagnosis:
+    """`suspects` are the layers that may be at fault. The batches are gone through only once."""
+    circuit = subjects(mismatch.network, files)
+    with TemporaryFile() as file:
+        batches = Kept((completed(circuit, maps) for maps in mismatch.batches), file)
+        return _Search(replace(mismatch, batches=batches), circuit, suspects, loop_order).run()
+
+
+class _Search:
     def __init__(
         self,
         mismatch: Mismatch,
-        files: Mapping[str, Storage],
+        circuit: Sequence[Subject],
         suspects: Collection[str],
         loop_order: Order,
     ) -> None:
-        """`suspects` are the layers that may be at fault."""
         self._network, self._target, self._dump = mismatch.network, mismatch.target, mismatch.dump
-        circuit, batches = subjects(self._network, files), mismatch.batches
-        self._subjects = [subject for subject in circuit if subject.layer.name in suspects]
-        mismatch = replace(mismatch, batches=lambda: (completed(circuit, m) for m in batches()))
         self._mismatch, self._circuit, self._loop_order = mismatch, circuit, loop_order
+        self._subjects = [subject for subject in circuit if subject.layer.name in suspects]
+        self._dumped = next(subject for subject in circuit if subject.name == self._target)
         self._trials = Trials(mismatch, circuit)
         self._evidence = self._trials.evidence
         self._usual = Arrangement.of(mismatch.storage)
-        self._ways = [self._usual, *self._evidence.arrangements(loop_order)]
+        self._ways = [self._usual, *arrangements(mismatch, loop_order)]
         self._tried = len(self._ways)
 
     def run(self) -> Diagnosis:
         count, values = self._dump.known, self._dump.values
         if values is None:
             return self._unexplained(_ALL_UNKNOWN, tried=0)
-        golden = self._evidence.maps[self._target]
+        golden = self._evidence.golden
         if count > 1 and values.low == values.high and golden.min() != golden.max():
             return self._unexplained(_CONSTANT.format(values.low), tried=0)  # too many faults fit
 
@@ -110,9 +121,9 @@ class Diagnoser:
         points = min(max(_PROBE_CELLS // max(*one.cells.values(), 1), _POINTS.low), _POINTS.high)
         self._evidence.choose_points(self._way, points)
         found = found or self._first_of((self._one, self._in_every_layer, self._one_and_moved))
-        if not found and self._sample.count < _LEAST_WRONG and self._sample.is_whole:
+        if not found and self._mismatch.count < _LEAST_WRONG:
             return self._unexplained(None, self._tried)
-        found = found or self._first_of([self._one_rare])
+        found = found or self._uncleared() or self._first_of([self._one_rare])
         if not found and (cause := self._survey.cause):
             return self._fitted(cause)
         if not found and not self._survey.is_settled:
@@ -149,10 +160,10 @@ class Diagnoser:
         )
 
     def _unexplained(self, hint: str | None, tried: int) -> Diagnosis:
-        survey = self._survey if tried else Survey(self._sample, ())
-        findings, wanted = survey.findings(), tuple[str, ...]()
-        if survey.cases_needed and not survey.is_explained:
-            wanted = self._more_cases("random", survey.cases_needed)
+        surveyed = self._survey if tried else survey(self._sample, lambda _: ())
+        findings, wanted = surveyed.findings(), tuple[str, ...]()
+        if surveyed.cases_needed and not surveyed.is_explained:
+            wanted = self._more_cases("random", surveyed.cases_needed)
         elif not findings and self._sample.count < 2 * _MARGIN_BITS:
             wanted = self._more_cases("mixed")
         return Diagnosis([], hint, tried, [finding.as_json() for finding in findings], wanted)
@@ -163,15 +174,21 @@ class Diagnoser:
 
     @cached_property
     def _sample(self) -> Sample:
-        return Sample.of(self._mismatch, self._circuit, self._loop_order)
+        """From the first wrong case, unless the maps are large and another says far more."""
+        mismatch, skim = self._mismatch, self._trials.skim
+        case = mismatch.wrong_cases[0]
+        is_in_step = mismatch.dump.length == mismatch.cases * self._usual.stride
+        if skim and is_in_step and 2 * skim.variety[case] < max(skim.variety):
+            case = skim.telling_cases[0]
+        return Sample.of(mismatch, self._circuit, self._loop_order, case)
 
     @cached_property
     def _survey(self) -> Survey:
-        return Survey(self._sample, self._partial_guesses())
+        return survey(self._sample, self._partial_guesses)
 
-    def _partial_guesses(self) -> Iterator[Account]:
+    def _partial_guesses(self, sample: Sample) -> Iterator[Account]:
         """Faults that give most of the wrong values of the probe, and so may hold in a region."""
-        if not self._evidence.points or self._way.kind or self._sample.count < _LEAST_WRONG:
+        if not self._evidence.points or self._way.kind or sample.count < _LEAST_WRONG:
             return
         scored: list[tuple[int, int, int, Planted]] = []
         for faults, outputs, seen, golden in (self._singles, self._rare):
@@ -181,38 +198,37 @@ class Diagnoser:
             for n in np.flatnonzero(2 * explained > wrong.sum()):
                 scored.append((-explained[n], spoiled[n], len(scored), faults[n]))
         for *_, planted in sorted(scored)[:_PARTIAL_GUESSES]:
-            kind, outputs = (
-                planted.fault.kind,
-                self._trials.outputs(Guess.of(self._usual, planted), self._sample.maps),
-            )
-            words = sentence(planted)
+            kind, guess = planted.fault.kind, Guess.of(self._usual, planted)
             yield Account(
                 SYMPTOM.get(kind, "weights"),
-                words,
+                sentence(planted),
                 look_for(kind),
-                outputs,
-                False,
-                kind,
-                planted.layer,
+                self._trials.outputs_in(guess, sample),
+                fault=kind,
+                layer=planted.layer,
+                holds_in=partial(self._trials.holds_in, guess),
             )
 
     @property
     def _could_be_luck(self) -> bool:
         """Whether the dump, or what is wrong in it, is too little to tell guesses from chance."""
         count, bits = self._dump.known, self._network.specs[self._target].type.bits
-        wrong = self._evidence.seen(self._usual).wrong(self._evidence.maps[self._target]).sum()
         is_brief = count * bits < log2(self._tried) + _MARGIN_BITS
-        return bool(is_brief or wrong * log2(2 * count) < _MARGIN_BITS)
+        return bool(is_brief or self._mismatch.count * log2(2 * count) < _MARGIN_BITS)
+
+    @cached_property
+    def _screens(self) -> dict[Arrangement, tuple[Seen, Array]]:
+        return {way: self._evidence.screen(way) for way in self._ways}
 
     @cached_property
     def _way(self) -> Arrangement:
         """The usual arrangement, unless another brings the dump much nearer to the model."""
 
         def gap(way: Arrangement) -> float:
-            seen, golden = self._evidence.screen(way)
-            if (seen.state == UNKNOWN).any() or not (seen.state == KNOWN).any():
+            seen, golden = self._screens[way]
+            if seen.unknown.any() or not seen.known.any():
                 return np.inf
-            return float(seen.distance(golden).sum() / (seen.state == KNOWN).sum())
+            return float(seen.distance(golden).sum() / np.count_nonzero(seen.known))
 
         gaps = {way: gap(way) for way in self._ways}
         best = min(gaps, key=gaps.__getitem__)
@@ -221,8 +237,8 @@ class Diagnoser:
     @cached_property
     def _faults(self) -> dict[str, list[Planted]]:
         """By node. A bit of the dump's own layer can be stuck only if it never changes there."""
-        seen = self._evidence.seen(self._way)
-        known = seen.values[seen.state == KNOWN]
+        seen = self._screens[self._way][0]
+        known = seen.values[seen.known]
         ones, zeros = int(np.bitwise_or.reduce(known)), ~int(np.bitwise_and.reduce(known))
 
         def is_possible(fault: Planted) -> bool:
@@ -262,17 +278,15 @@ class Diagnoser:
         return self._probed(quick, self._ways)
 
     def _is_slow(self, fault: Planted) -> bool:
-        """A sum that is carried on takes whole cases to work out, so in a large map it waits."""
-        return fault.subject.model.output.size > _LARGE_MAP and carries(fault.node)
+        """A sum that is carried on takes whole cases to work out, so a large map tries it apart."""
+        return fault.subject.model.output.size > LARGE_MAP and carries(fault.node)
 
     @cached_property
     def _rare(self) -> _Singles:
         nearest = dict.fromkeys(fault.subject for fault in self._ranked(self._way))
         by_node = {each.name: catalogue.rare_faults(each) for each in list(nearest)[:_RARE_NODES]}
-        for name in by_node:
-            by_node[name] += filter(self._is_slow, self._faults[name])
         if self._target in by_node and self._dump.values:
-            by_node[self._target] += clamped(self._sample.subject, self._dump.values)
+            by_node[self._target] += clamped(self._dumped, self._dump.values)
         return self._probed(by_node, list(dict.fromkeys((self._usual, self._way))))
 
     def _ranked(self, way: Arrangement) -> list[Planted]:
@@ -282,14 +296,12 @@ class Diagnoser:
         return [faults[n] for n in distances.argsort(kind="stable")]
 
     def _only_moved(self) -> list[Guess]:
-        golden = self._evidence.maps[self._target]
-        ways = [way for way in self._ways[1:] if not Seen.wrong(*self._evidence.screen(way)).any()]
-        ways = [way for way in ways if not self._evidence.seen(way).wrong(golden).any()]
-        found = self._trials.replayed([Guess.of(way) for way in ways[: 2 * MOST_EXPLANATIONS]])
+        ways = [way for way in self._ways[1:] if not Seen.wrong(*self._screens[way]).any()]
+        guesses = self._trials.skimmed([Guess.of(way) for way in ways])
+        most = self._trials.most_explanations
+        found = self._trials.replayed(guesses)
         overall = {guess.way.delay for guess in found if not guess.way.by_case}
-        return [g for g in found if not (g.way.by_case and g.way.delay in overall)][
-            :MOST_EXPLANATIONS
-        ]
+        return [g for g in found if not (g.way.by_case and g.way.delay in overall)][:most]
 
     def _one_under(self, singles: _Singles, ways: Sequence[Arrangement]) -> list[Guess]:
         faults, outputs, seen, _ = singles
@@ -297,13 +309,21 @@ class Diagnoser:
         return [
             Guess.of(way, faults[n])
             for way in ways
-            if (seen[way].state == KNOWN).any()
+            if seen[way].known.any()
             for n in np.flatnonzero(~seen[way].wrong(outputs).any(axis=(0, 1)))
             if not faults[n].fault.harmless
         ]
 
     def _one(self) -> list[Guess]:
         return self._one_under(self._singles, [self._usual])
+
+    def _uncleared(self) -> list[Guess]:
+        """In a large map, and only in the dump's own node."""
+        faults = [fault for fault in self._faults[self._target] if self._is_slow(fault)]
+        likely = uncleared.likeliest(self._mismatch, self._way, faults)
+        return next(
+            filter(None, (self._trials.replayed([Guess.of(self._way, f)]) for f in likely)), []
+        )
 
     def _one_rare(self) -> list[Guess]:
         return self._one_under(self._rare, list(self._rare.seen))
@@ -319,7 +339,7 @@ class Diagnoser:
         groups: dict[tuple[object, ...], list[Planted]] = defaultdict(list)
         for planted in (fault for faults in self._faults.values() for fault in faults):
             fault, subject = planted.fault, planted.subject
-            if fault.kind not in ("tap_dropped", "stuck_bit"):
+            if fault.kind not in ("tap_dropped", "stuck_bit") and not self._is_slow(planted):
                 families = ["all", subject.layer.fields.op]
                 if "weights" in subject.layer.tensors:
                     families.append("with weights")
@@ -330,8 +350,7 @@ class Diagnoser:
         work = sum(prod(layer.nest.shape) for layer in self._network.layers if layer.nest)
         guesses = guesses[: max(_SHARED_PRODUCTS // max(work, 1), 16)]
         self._tried += len(guesses)
-        maps, seen = self._evidence.first_wrong(self._way)
-        passed = (g for g in guesses if not seen.wrong(self._trials.outputs(g, maps)).any())
+        passed = self._trials.right_in_one_case(guesses)
         # A layer in which the fault cannot show is no part of the cause.
         groups_left = (tuple(f for f in g.faults if not _is_proved(f)) for g in passed)
         return [Guess.of(self._way, *group) for group in dict.fromkeys(groups_left) if group]
@@ -343,7 +362,9 @@ class Diagnoser:
         for name in layers[:_PAIR_LAYERS]:
             ranked = [fault for fault in nearest if fault.subject.name == name]
             nest = ranked[0].subject.layer.nest
-            size = min(max(prod(nest.shape) / _SMALL_LAYER, 1), 3) if nest else 1
+            positions = prod(ranked[0].subject.model.output.shape[1:])
+            products = prod(nest.shape) * min(_COUNTED_POSITIONS / positions, 1) if nest else 0
+            size = min(max(products / _SMALL_LAYER, 1), 3)
             allowance = _ALLOWANCE * size / len(layers[:_PAIR_LAYERS])
             place = {fault: n for n, fault in enumerate(self._faults[name])}
             for pair in pairs.chosen(
@@ -372,21 +393,24 @@ class Diagnoser:
 
     def _hint(self) -> str | None:
         """The nearest guess, if it accounts for most of what is wrong."""
-        if self._sample.is_large:
-            return None
-        maps, seen = self._evidence.maps, self._evidence.seen(self._usual)
         nearest = self._ranked(self._way)[:2] if self._evidence.points else []
-        guesses = [Guess.of(self._way)] * bool(self._way.kind)
+        guesses = [Guess.of(self._way)] if self._way.kind else []
         guesses += [Guess.of(self._way, fault) for fault in nearest if not fault.fault.harmless]
-        arranged, before = self._evidence.seen(self._way), int(seen.wrong(maps[self._target]).sum())
-        left = {g: int(arranged.wrong(self._trials.outputs(g, maps)).sum()) for g in guesses}
+        before = self._trials.mismatches(Guess.of(self._usual))
+        left = {guess: self._trials.mismatches(guess) for guess in guesses}
         best = min(left, key=left.__getitem__, default=None)
         if best and _HINT_SHARE * left[best] < before:
+            where = "At the places" if self._trials.skim else "In the cases"
             return (
-                f'the nearest guess is "{best.words(self._target)}". In the cases that it was '
+                f'the nearest guess is "{best.words(self._target)}". {where} that it was '
                 f"tried on, it leaves {left[best]:,} of {before:,} mismatches"
             )
-        return _SOME_UNKNOWN if (seen.state == UNKNOWN).any() else None
+        return (
+            _SOME_UNKNOWN
+            if self._dump.known < self._dump.length
+            and self._evidence.seen(self._usual).unknown.any()
+            else None
+        )
 
 
 def _is_proved(fault: Planted) -> bool:

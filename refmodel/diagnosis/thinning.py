@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from refmodel.datapath import Parameter, Positions, Reduce, Scope
-from refmodel.diagnosis.evidence import Seen
+from refmodel.diagnosis.mismatch import Seen
 from refmodel.engine.combiners import combiner
 from refmodel.faults.edits import Change, edited
 from refmodel.faults.fault import Planted

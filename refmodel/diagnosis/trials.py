@@ -1,7 +1,7 @@
 """Trying guesses against a dump.
 
 Guesses are screened on a few outputs. Those that pass are replayed on every case, and each place
-where one fails joins the screen.
+where one fails joins the screen. With large maps, they are skimmed on every case in between.
 """
 
 from collections import defaultdict
@@ -11,8 +11,11 @@ from contextlib import suppress
 import numpy as np
 
 from refmodel import seeded
-from refmodel.diagnosis.evidence import KNOWN, Evidence, Mismatch, Seen
+from refmodel.diagnosis.evidence import Evidence
+from refmodel.diagnosis.findings.sample import Sample
 from refmodel.diagnosis.guess import Guess
+from refmodel.diagnosis.mismatch import Mismatch, Seen
+from refmodel.diagnosis.skim import Skim
 from refmodel.errors import RefmodelError
 from refmodel.faults.arrangement import Arrangement
 from refmodel.faults.fault import Planted
@@ -22,9 +25,11 @@ from refmodel.fixed import Array
 from refmodel.network import Maps
 from refmodel.network.settings import changed
 
-MOST_EXPLANATIONS = 8
+_EXPLANATIONS = 8
 _ROUNDS = 12
-_CHECKED_VALUES = 1 << 22  # beyond which settings are checked on one wrong case
+_LARGE_EXPLANATIONS, _LARGE_ROUNDS = 3, 3  # with large maps, where each costs a replay of them
+_FIRST_CASES, _WRONG_CASES = 3, 4  # in the evidence
+_LARGE_EVIDENCE = 1 << 23  # values, up to which a second case of large maps joins it
 _RANDOM_CASES, _RANDOM_VALUES = 64, 1 << 16  # on which several causes are compared
 
 
@@ -32,11 +37,46 @@ class Trials:
     def __init__(self, mismatch: Mismatch, circuit: Sequence[Subject]) -> None:
         self._mismatch, self._circuit = mismatch, circuit
         self._network, self._target = mismatch.network, mismatch.target
-        self.evidence = Evidence(mismatch)
+        self.skim = Skim(mismatch, circuit) if mismatch.is_large else None
+        self.most_explanations = _LARGE_EXPLANATIONS if self.skim else _EXPLANATIONS
+        if self.skim:
+            size = sum(spec.size for spec in self._network.specs.values())
+            cases = {*self.skim.telling_cases[: 2 if 2 * size <= _LARGE_EVIDENCE else 1]}
+        else:
+            cases = {
+                *range(min(_FIRST_CASES, mismatch.cases)),
+                *mismatch.wrong_cases[:_WRONG_CASES],
+            }
+        self.evidence = Evidence(mismatch, cases)
 
     def outputs(self, guess: Guess, maps: Maps) -> Array:
         """What the guess would have dumped for these cases."""
         return Replay(self._circuit, guess.nodes)(maps)[self._target]
+
+    def outputs_in(self, guess: Guess, sample: Sample) -> Array:
+        if not sample.window:
+            return self.outputs(guess, sample.maps)
+        cases, channels, rows, columns = sample.golden.shape
+        numbers = np.ravel_multi_index(sample.grid, sample.maps[self._target][:, 0].shape).ravel()
+        found = Probe(self._circuit, sample.maps, self._target, numbers, guess.nodes).afresh()
+        return np.moveaxis(found.reshape(cases, rows, columns, channels), 3, 1)
+
+    def mismatches(self, guess: Guess) -> int:
+        """How many values it gets wrong: of the evidence or, with large maps, of the skim."""
+        if self.skim:
+            return self.skim.mismatches(guess)
+        outputs = self.outputs(guess, self.evidence.maps)
+        return int(np.count_nonzero(self.evidence.seen(guess.way).wrong(outputs)))
+
+    def right_in_one_case(self, guesses: list[Guess]) -> list[Guess]:
+        """A screen for guesses that share an arrangement, and may have any number of faults."""
+        if self.skim or not guesses:
+            return self.skimmed(guesses)
+        maps, seen = self.evidence.first_wrong(guesses[0].way)
+        return [guess for guess in guesses if not seen.wrong(self.outputs(guess, maps)).any()]
+
+    def holds_in(self, guess: Guess, region: Array) -> bool:
+        return bool(self.replayed([guess], region))
 
     def probe(self, numbers: Array, base: Planted | None = None) -> Probe:
         """At these positions of the evidence, in a network that has the fault `base`."""
@@ -68,30 +108,43 @@ class Trials:
 
     def confirmed(self, guesses: list[Guess]) -> list[Guess]:
         """The first few that reproduce the whole dump."""
-        for _ in range(_ROUNDS):
-            if found := self.replayed(guesses[:MOST_EXPLANATIONS]):
+        most = self.most_explanations
+        for _ in range(_LARGE_ROUNDS if self.skim else _ROUNDS):
+            guesses = self.skimmed(guesses)
+            if found := self.replayed(guesses[:most]):
                 return found
-            guesses = self.screened(guesses[MOST_EXPLANATIONS:])
+            guesses = guesses[most:] if self.skim else self.screened(guesses[most:])
         return []
 
-    def replayed(self, guesses: Sequence[Guess]) -> list[Guess]:
-        """Those that reproduce the whole dump."""
+    def skimmed(self, guesses: list[Guess]) -> list[Guess]:
+        return self.skim.passed(guesses) if self.skim else guesses
+
+    def replayed(self, guesses: Sequence[Guess], region: Array | None = None) -> list[Guess]:
+        """Those that reproduce the whole dump, if they act everywhere or only in a region."""
         replays = {guess: Replay(self._circuit, guess.nodes) for guess in guesses}
-        first = 0
-        for maps in self._mismatch.batches() if guesses else ():
-            count = len(maps[self._target])
-            seen = {way: self._mismatch.seen(way, first, count) for way in {g.way for g in replays}}
-            for guess, replay in list(replays.items()):
-                wrong = seen[guess.way].wrong(replay(maps)[self._target])
-                if wrong.any():
-                    del replays[guess]
-                    telling = (wrong & (seen[guess.way].state == KNOWN)).any(axis=1)
-                    for at, position in np.argwhere(telling.reshape(count, -1))[:1].tolist():
-                        self.evidence.add(first + at, position, maps, at)
-            first += count
+        for first, maps in self._mismatch.numbered_batches() if guesses else ():
+            golden = maps[self._target]
+            for way in {guess.way for guess in replays}:
+                seen = self._mismatch.seen(way, first, len(golden))
+                for guess in [guess for guess in replays if guess.way is way]:
+                    outputs = replays[guess](maps)[self._target]
+                    outputs = outputs if region is None else np.where(region, outputs, golden)
+                    if seen.wrong(outputs).any():
+                        del replays[guess]
+                        self._learn(seen.known_wrong(outputs).any(axis=1), first, maps)
             if not replays:
                 break
         return list(replays)
+
+    def _learn(self, wrong: Array, first: int, maps: Maps) -> None:
+        """The first of these [case, row, column] of a batch joins the screen."""
+        if not wrong.any():
+            return
+        at, position = divmod(int(wrong.argmax()), wrong[0].size)
+        if self.skim:
+            self.skim.add(first + at, position)
+        else:
+            self.evidence.add(first + at, position, maps, at)
 
     def are_told_apart(self, guesses: Sequence[Guess]) -> bool:
         """Whether random inputs give different outputs under some two of these."""
@@ -112,19 +165,14 @@ class Trials:
         return any(not np.array_equal(first, other) for other in others)
 
     def settings(self, guess: Guess) -> list[str]:
-        """The guess's `--set` values, if under them the model really does what the guess does."""
-        golden = self.evidence.maps
-        if golden[self._target].size > _CHECKED_VALUES:
-            golden = self.evidence.first_wrong(guess.way)[0] if self.evidence.points else golden
+        """The `--set` values of a cause, if with them the model gives what the dump has."""
+        if not guess.settings:
+            return []
+        golden, seen = self.evidence.maps, self.evidence.seen(guess.way)
+        names = (*self._network.inputs, *self._network.varying)
+        inputs = {name: golden[name] for name in names if name in golden}
         with suppress(RefmodelError):
-            network = changed(self._network, guess.settings) if guess.settings else None
-            inputs = {
-                name: golden[name]
-                for name in (*self._network.inputs, *self._network.varying)
-                if name in golden
-            }
-            if network and np.array_equal(
-                network.forward(inputs, [self._target])[self._target], self.outputs(guess, golden)
-            ):
-                return guess.settings
+            outputs = changed(self._network, guess.settings).forward(inputs, [self._target])
+            if outputs[self._target].shape == seen.values.shape:
+                return [] if seen.wrong(outputs[self._target]).any() else guess.settings
         return []

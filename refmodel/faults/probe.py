@@ -1,7 +1,7 @@
 """Trying many faulty nodes on a few outputs."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -118,6 +118,7 @@ class Probe:
         """
         self._subjects, self._maps, self._target = {s.name: s for s in circuit}, maps, target
         self._nodes = {s.name: s.model for s in circuit} | dict(faulty or {})
+        self._faulty = set(faulty or ())
         self.numbers, self._numbers = at, {target: at}
         self._places: dict[str, list[tuple[Places, Array]]] = {}
         self._combined: dict[str, Combined] = {}
@@ -161,7 +162,12 @@ class Probe:
         size = max(size, self.cells[name] // fronts_share, self.cells_after(name))
         step = max(_CHUNK_VALUES // size, 1)
         for start in range(0, len(nodes), step):
-            yield self._onward(name, outcomes(nodes[start : start + step], self._combined_at(name)))
+            values = outcomes(nodes[start : start + step], self._combined_at(name))
+            yield self._onward({name: values}, values.shape[2])
+
+    def afresh(self) -> Array:
+        """The target's values with all the `faulty` nodes. For this, `maps` may be the golden."""
+        return self._onward({}, 1, self._faulty)
 
     def _at(self, name: str) -> Positions:
         return Positions.numbered(self._numbers[name], *self._maps[name].shape[2:])
@@ -178,10 +184,10 @@ class Probe:
             self._combined[name] = Combined(subject, scope, usual, self._maps)
         return self._combined[name]
 
-    def _onward(self, name: str, values: Array) -> Array:
-        changed, count = {name: values}, values.shape[2]
+    def _onward(self, changed: Maps, count: int, also: Container[str] = ()) -> Array:
         for subject in self._subjects.values():
-            if not self.reaches(subject.name) or changed.keys().isdisjoint(subject.sources):
+            is_stale = subject.name in also or not changed.keys().isdisjoint(subject.sources)
+            if not (is_stale and self.reaches(subject.name)):
                 continue
             node, scope, cells = self._nodes[subject.name], self._scope(subject.name), []
             for n, source in enumerate(subject.sources):

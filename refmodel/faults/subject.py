@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from refmodel.datapath import Arguments, Combine, Node, OverTaps, Scope
+from refmodel.datapath import Arguments, Combine, Datapath, Node, OverTaps, Scope
 from refmodel.datapath.nodes import lenient
 from refmodel.engine.carry import Carried, Held
 from refmodel.engine.combiners import Combiner, combiner
+from refmodel.engine.plan import Plan
 from refmodel.fixed import Array, Range
 from refmodel.layers.base import Layer
 from refmodel.memory import Storage
@@ -21,6 +22,7 @@ SLOTS = ".slots"
 """After a tensor's name: all that its file holds, empty slots too, as [case, 1, 1, slot]."""
 
 _PREPARED_COMBINES = 16  # of one subject; each holds a copy of its weights
+_LARGE_MAP = 1 << 19  # values, which the engine takes in bands or in compiled code
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,6 +50,10 @@ class Subject:
     def combiner(self) -> Callable[[Combine], Combiner[Any]]:
         return lru_cache(_PREPARED_COMBINES)(combiner)
 
+    @cached_property
+    def _plan(self) -> Callable[[Datapath], Plan]:
+        return lru_cache(_PREPARED_COMBINES)(Plan)
+
     def combined(self, node: Node, maps: Maps, held: Held | None = None) -> Array:
         """For whole cases. `held` takes an uncleared accumulator from one batch to the next."""
         arguments, combine = self.arguments(maps), node.combine
@@ -61,6 +67,8 @@ class Subject:
         return whole(combine)
 
     def run(self, node: Node, maps: Maps, held: Held | None = None) -> Array:
+        if node.output.size > _LARGE_MAP and not carries(node):
+            return self._plan((node,))(self.arguments(maps))
         return finished(node, self.combined(node, maps, held), Scope(self.arguments(maps)))
 
 

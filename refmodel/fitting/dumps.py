@@ -8,7 +8,7 @@ import numpy as np
 from refmodel import limits, memory
 from refmodel.compare import Comparison
 from refmodel.compare.dumps import Stream
-from refmodel.diagnosis.evidence import KNOWN
+from refmodel.diagnosis.mismatch import KNOWN
 from refmodel.errors import InputError
 from refmodel.fitting import layouts
 from refmodel.fixed import Array, NumberType

@@ -8,7 +8,7 @@ import numpy as np
 from refmodel import memory, sealed
 from refmodel.compare import Comparison
 from refmodel.compare.dumps import Stream
-from refmodel.diagnosis.evidence import KNOWN
+from refmodel.diagnosis.mismatch import KNOWN
 from refmodel.fitting import layouts
 from refmodel.fitting.dumps import NoFit
 from refmodel.fitting.geometry import read_as

@@ -1,5 +1,6 @@
 """Accounts of the wrong values, and how far each is borne out."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -46,6 +47,8 @@ class Account(NamedTuple):
     fault: str | None = None
     """The kind of fault, if it names one and is more than a symptom."""
     layer: str | None = None
+    holds_in: Callable[[Array], bool] | None = None
+    """Whether, confined to this mask of a case, it reproduces the whole dump."""
 
 
 def weighed(sample: Sample, where: Places, account: Account) -> Finding | None:
@@ -72,17 +75,19 @@ def weighed(sample: Sample, where: Places, account: Account) -> Finding | None:
     is_inside = (sample.values != low) & (sample.values != high) & tested
     if (explained & is_inside).sum() < LEAST_SHARE * is_inside.sum():
         return None
-    is_all = count == sample.count and not spoiled.any() and sample.is_whole
-    is_cause = is_all and _is_sure(sample, region, held)
+    is_all = (
+        count == sample.count and not spoiled.any() and sample.is_whole and sample.present.all()
+    )
+    is_cause = is_all and is_sure(sample, region, held)
     fault = account.fault if is_cause else None
     return Finding(account.kind, words, account.look_for, count, fault, account.layer, True)
 
 
-def _is_sure(sample: Sample, region: regions.Region | None, held: int) -> bool:
+def is_sure(sample: Sample, region: regions.Region | None, held: int) -> bool:
     """Whether so many wrong values, of so many kinds, cannot have been matched by luck."""
     values = sample.values[sample.wrong]
     is_varied = len(np.unique(values)) >= _VARIED and 2 * commonest(values)[1] <= len(values)
-    if not is_varied or held < _CAUSE_VALUES or not sample.present.all():
+    if not is_varied or held < _CAUSE_VALUES:
         return False
     if region and region.firmness < Firmness.BUILT:
         return False

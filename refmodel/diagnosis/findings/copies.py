@@ -24,12 +24,13 @@ _HELD = "valid that is high with no new data, or a register that is not enabled"
 
 class Copies:
     def __init__(self, sample: Sample) -> None:
-        self._sample, self._wrong = sample, sample.wrong & sample.known
+        self._sample, self._wrong = sample, sample.known_wrong
         kinds, counts = np.unique(sample.golden, return_counts=True)
         values = sample.values[self._wrong]
         at = kinds.searchsorted(values).clip(0, len(kinds) - 1)
         self._chances = np.where(kinds[at] == values, counts[at], 1) / sample.golden.size
         """For each wrong value, that some golden value equals it."""
+        self._slots = sample.slots(sample.mismatch.storage.order).ravel()
 
     def findings(self) -> Iterator[Finding]:
         if len(self._chances) < LEAST_VALUES:
@@ -48,7 +49,7 @@ class Copies:
 
     def _moved(self) -> Iterator[tuple[str, str, Array]]:
         """All from the same distance away."""
-        golden, storage = self._sample.golden, self._sample.mismatch.storage
+        golden, window = self._sample.golden, self._sample.window
         yield "are the right ones of the previous case", _STALE, self._previous()
         for distance in self._voted(golden, self._sample.values, self._wrong):
             source = np.roll(golden, -distance)
@@ -58,16 +59,13 @@ class Copies:
                 there = np.array(np.unravel_index((at + distance) % golden.size, golden.shape))
                 steps = [commonest(row)[0] for row in there - here]
                 words = _steps(steps)
-                if (
-                    abs(distance) >= _VOTERS
-                    and abs(distance) & abs(distance) - 1 == 0
-                    and not steps[0]
-                ):
+                is_power = abs(distance) >= _VOTERS and abs(distance).bit_count() == 1
+                if is_power and not steps[0] and not window:
                     words += f" (2^{abs(distance).bit_length() - 1} addresses away)"
                 yield f"are the right ones of {words}", _STALE if steps[0] else _ADDRESS, source
         yield "are the right ones of the first case", _STALE, golden[:1]
-        order = np.argsort(storage.order.positions.ravel())
-        if (np.diff(order) < 0).any():
+        order = np.argsort(self._slots)
+        if (np.diff(order) < 0).any() and not window:
             ours, theirs, wrong = (
                 each.reshape(len(golden), -1)[:, order]
                 for each in (golden, self._sample.values, self._wrong)
@@ -115,19 +113,19 @@ class Copies:
         here = np.flatnonzero(is_moved)
         if len(here):
             source = np.where(is_moved, source, np.arange(len(source)))
-            slots = sample.mismatch.storage.order.positions.ravel()
-            words = _mapping(here, source[here], tuple(shape), slots)
+            words = _mapping(here, source[here], tuple(shape), self._slots)
             yield words, _ADDRESS, golden[:, source].reshape(sample.golden.shape)
 
     def _elsewhere(self) -> Iterator[tuple[str, str, Array]]:
         sample, storage = self._sample, self._sample.mismatch.storage
+        output = sample.subject.model.output
         for name in dict.fromkeys(sample.subject.sources):
             source = sample.maps[name].reshape(len(sample.golden), -1)
-            if source.shape[1] >= sample.golden[0].size:
-                kept = source[:, : sample.golden[0].size].reshape(sample.golden.shape)
+            if source.shape[1] >= output.size:
+                kept = sample.cut(source[:, : output.size].reshape(-1, *output.shape))
                 look_for = "a buffer that input and output share, a bypass, or a missing write"
                 yield f"are those of {name}, at the same address", look_for, kept
-        order = np.argsort(storage.order.positions.ravel())
+        order = np.argsort(self._slots)
         stream = sample.values.reshape(len(sample.values), -1)[:, order]
         before = np.roll(stream, storage.lanes)[:, np.argsort(order)].reshape(sample.golden.shape)
         golden = np.roll(sample.golden.reshape(stream.shape)[:, order], storage.lanes)

@@ -46,7 +46,7 @@ def _neighbour(taps: Taps, name: str) -> Array:
         products = taps.x * taps.w
         by_channel = products.reshape(len(products), -1, products.shape[3])
         return np.roll(by_channel, -step, axis=1).reshape(products.shape)
-    column = (taps.at.column + step) % taps.sample.golden.shape[3]
+    column = (taps.at.column + step) % taps.sample.subject.model.output.shape[2]
     return np.asarray(taps.read(taps.stored, at=taps.at._replace(column=column)) * taps.w)
 
 

@@ -1,9 +1,12 @@
 """The parts of a dump that hardware treats apart: edges, tiles, lanes, addresses and moments."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from dataclasses import dataclass
 from enum import IntEnum
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import product
+from math import prod
 from typing import NamedTuple
 
 import numpy as np
@@ -12,12 +15,16 @@ from refmodel.datapath import Positions, Reduce
 from refmodel.datapath.moves import PADDING
 from refmodel.diagnosis.findings.sample import Sample
 from refmodel.diagnosis.findings.wording import counted
+from refmodel.faults.arrangement import Arrangement
 from refmodel.fixed import Array
+from refmodel.order import Order
 
 LEAST_MEMORY = 16  # words
 _DEEPEST_EDGE = 3
 _LARGEST_TILE = 32
+_COMMON_TILES = (8, 16, 32)
 _MOST_CELLS = 1 << 22  # of one case, for which the addresses are worked out
+_LARGE_PLANE = 1 << 12  # values, which are counted quicker a plane at a time
 _TABLE_BITS = 12  # of a value, whose ranges are looked at
 
 EDGE = "the bounds tests and the padding there, and what the line buffer holds at that edge"
@@ -48,12 +55,33 @@ class Part(NamedTuple):
     firmness: Firmness = Firmness.BUILT
 
 
-class Counter(NamedTuple):
-    """Something that counts through the dump."""
+class Tally:
+    """How many values of a mask lie at each index of some axes."""
+
+    def __init__(self, mask: Array) -> None:
+        self.mask, self.total = mask, int(np.count_nonzero(mask))
+        self._sums = {mask.shape: mask}
+
+    def over(self, shape: tuple[int, ...]) -> Array:
+        """Summed along each axis where the shape has one."""
+        if shape not in self._sums:
+            cases, channels, *plane = self.mask.shape
+            source = self.mask
+            if shape[:2] == (1, 1) and shape != (1, 1, *plane):
+                source = self.over((1, 1, *plane))
+            elif shape[2:] == (1, 1) and prod(plane) >= _LARGE_PLANE:
+                counts = map(np.count_nonzero, self.mask.reshape(cases * channels, -1))
+                source = np.fromiter(counts, np.int32).reshape(cases, channels, 1, 1)
+            axes = tuple(n for n, size in enumerate(shape) if size == 1)
+            self._sums[shape] = source.sum(axes, np.int32, keepdims=True)
+        return self._sums[shape]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Counter(ABC):
+    """Something that counts through the dump, from 0."""
 
     noun: str
-    numbers: Array
-    """For each value, from 0. It broadcasts as a mask does."""
     look_for: str
     of: str = ""
     first: int = 0
@@ -64,45 +92,99 @@ class Counter(NamedTuple):
     row: int = 0
     """How far it counts in one row, if it does: that period is better said by columns."""
 
+    @abstractmethod
+    def counts(self, tally: Tally) -> Array:
+        """How many values of a mask it has at each number."""
+
+    @abstractmethod
+    def mask(self, chosen: Array) -> Array:
+        """The values at which it has a chosen number."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Axes(Counter):
+    """It counts along some axes of [case, channel, row, column]. The shape has 1 for the others."""
+
+    shape: tuple[int, ...]
+
+    def counts(self, tally: Tally) -> Array:
+        return tally.over(self.shape).ravel()
+
+    def mask(self, chosen: Array) -> Array:
+        return chosen.reshape(self.shape)
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Slots(Counter):
+    """It counts along some axes of [case, word, lane], in the same way."""
+
+    order: Order
+    lanes: int
+    shape: tuple[int, int, int]
+
+    @property
+    def _slots(self) -> int:
+        return -(-self.order.slots // self.lanes) * self.lanes
+
+    def counts(self, tally: Tally) -> Array:
+        cases = tally.over((self.shape[0], *tally.mask.shape[1:]))
+        if self.order.repeats:  # an element counts once
+            slots = np.zeros((len(cases), self._slots), cases.dtype)
+            slots[:, self.order.positions] = cases
+        else:
+            slots = self.order.spread(cases, 0, self._slots)
+        words = slots.reshape(len(slots), -1, self.lanes)
+        if self.shape[2] > 1:
+            return np.array([words[..., lane].sum() for lane in range(self.lanes)])
+        return np.asarray(words.sum(2, np.int32) if self.lanes > 1 else words).ravel()
+
+    def mask(self, chosen: Array) -> Array:
+        cases = self.shape[0]
+        every = (cases, self._slots // self.lanes, self.lanes)
+        slots = np.broadcast_to(chosen.reshape(self.shape), every)
+        return self.order.gathered(slots.reshape(cases, -1))
+
 
 class Places:
     def __init__(self, sample: Sample) -> None:
         self._sample, self._storage = sample, sample.mismatch.storage
-        grids: tuple[Array, ...] = np.indices(sample.golden.shape, sparse=True)
+        grids: tuple[Array, ...] = np.indices(sample.golden.shape, np.int32, sparse=True)
         self._case, self._channel, self._row, self._column = grids
 
     @cached_property
     def counters(self) -> list[Counter]:
-        sample, lanes = self._sample, self._storage.lanes
-        found = [
-            Counter("channel", self._channel, LANE, is_axis=True, tiles=self._tiles("channel")),
-            Counter("row", self._row, EDGE, is_axis=True, tiles=self._tiles("height")),
-            Counter("column", self._column, EDGE, is_axis=True, tiles=self._tiles("width")),
-            Counter("case", self._case, _CASES, first=sample.first),
-        ]
-        if not sample.is_large:
-            slots, depth = self._storage.order.positions[None], self._storage.depth
-            pixels = self._row * sample.golden.shape[3] + self._column
-            found += [
-                Counter("lane", slots % lanes, LANE, " of each word"),
-                Counter("pixel", pixels, _MOMENT, " of each channel", row=self._column.size),
-                Counter("word", slots // lanes, _MOMENT, " of each case", row=self._column.size),
-            ]
-            steps = sample.loop_order.positions[None]
-            if not np.array_equal(steps, slots):
-                found.append(Counter("result", steps, _MOMENT, " of each case, in loop order"))
-            words = self._case * depth + slots // lanes
-            found.append(
-                Counter(
-                    "word",
-                    words,
-                    _MOMENT,
-                    " of the dump",
-                    sample.first * depth,
-                    row=self._column.size,
-                )
+        """A window has no edges of its own, and no stream."""
+        sample = self._sample
+
+        def axis(noun: str, index: Array, look_for: str, name: str) -> _Axes:
+            tiles = self._tiles(name)
+            return _Axes(noun=noun, shape=index.shape, look_for=look_for, is_axis=True, tiles=tiles)
+
+        channel = axis("channel", self._channel, LANE, "channel")
+        row, column = (
+            axis("row", self._row, EDGE, "height"),
+            axis("column", self._column, EDGE, "width"),
+        )
+        case = _Axes(noun="case", shape=self._case.shape, look_for=_CASES, first=sample.first)
+        found = [channel, case] if sample.window else [channel, row, column, case, *self._streams()]
+        return [counter for counter in found if prod(counter.shape) > 1]
+
+    def _streams(self) -> Iterator[_Axes | _Slots]:
+        sample, storage = self._sample, self._storage
+        (cases, _, rows, columns), depth = sample.golden.shape, storage.depth
+        in_file = partial(_Slots, order=storage.order, lanes=storage.lanes)
+        word = partial(in_file, noun="word", look_for=_MOMENT, row=columns)
+        yield in_file(noun="lane", shape=(1, 1, storage.lanes), look_for=LANE, of=" of each word")
+        plane = (1, 1, rows, columns)
+        yield _Axes(noun="pixel", shape=plane, look_for=_MOMENT, of=" of each channel", row=columns)
+        yield word(shape=(1, depth, 1), of=" of each case")
+        loops = Arrangement(None, "", "", sample.loop_order, sample.loop_order.slots)
+        if not np.array_equal(loops.landmarks, Arrangement.of(storage).landmarks):
+            of, shape = " of each case, in loop order", (1, loops.stride, 1)
+            yield _Slots(
+                noun="result", order=loops.order, lanes=1, shape=shape, look_for=_MOMENT, of=of
             )
-        return [counter for counter in found if counter.numbers.max() > 0]
+        yield word(shape=(cases, depth, 1), of=" of the dump", first=sample.first * depth)
 
     def _tiles(self, axis: str) -> tuple[int, ...]:
         terms = (*self._sample.loop_order.terms, *self._storage.order.terms)
@@ -111,10 +193,10 @@ class Places:
     @cached_property
     def parts(self) -> list[Part]:
         """Those that no one counter gives."""
-        found = [*self._edges()]
-        if not self._sample.is_large:
-            found += [*self._seams(), *self._reads(), *self._values()]
-        return found
+        if self._sample.window:
+            return [*self._values()]
+        found = [*self._edges(), *self._seams()]
+        return found if self._sample.is_large else [*found, *self._reads(), *self._values()]
 
     def _edges(self) -> Iterator[Part]:
         rows, columns = self._sample.golden.shape[2:]
@@ -141,7 +223,8 @@ class Places:
                 after = (index % size == 0) & (index > 0)
                 before = (index % size == size - 1) & (index < index.size - 1)
                 masks[name] = {"after": after, "before": before, "beside": after | before}[side]
-            if len(masks) > 1:
+            # The mask of both is a whole plane, so a large map has it for few sizes.
+            if len(masks) > 1 and (size in _COMMON_TILES or not self._sample.is_large):
                 masks["rows and columns"] = masks["rows"] | masks["columns"]
             for name, mask in masks.items():
                 words = f"the {name} just {side} the seams of tiles of {size}"
@@ -183,7 +266,7 @@ class Places:
         yield part("that should be at a limit", sample.at_limit, 3)
         yield part("that should be at the lower limit", golden == sample.limits.low, 4)
         yield part("that should be at the upper limit", golden == sample.limits.high, 4)
-        sums = subject.combined(subject.model, sample.maps)
+        sums = sample.combined
         name = "sum" if isinstance(subject.model.combine, Reduce) else "value"
         name += ", before the output stage," if subject.model.chain.acting else ""
         yield part(f"whose {name} is negative", sums < 0, 3)

@@ -4,16 +4,16 @@ A region is where a few parts meet. Each part must save more bits, in saying whi
 chosen ones, than it takes to name, so chance gives no region.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import reduce
-from math import log2
+from functools import cached_property, reduce
+from math import log2, prod
 from typing import NamedTuple
 
 import numpy as np
 
 from refmodel.diagnosis.findings import places
-from refmodel.diagnosis.findings.places import Counter, Firmness, Part, Places
+from refmodel.diagnosis.findings.places import Counter, Firmness, Part, Places, Tally
 from refmodel.diagnosis.findings.wording import counted, numbered, plural, runs
 from refmodel.fixed import Array
 
@@ -23,6 +23,9 @@ _LEAST_SHARE = 0.9  # of the chosen values that a part holds
 _FAINT = 0.1  # of the highest rate, below which a number of a counter has only strays
 _LONGEST_PERIOD = 32  # beyond which only powers of two are tried
 _MOST_LISTED = 8
+_LONG_COUNT = 1 << 19  # numbers, beyond which a counter's are only outlined
+_OUTLINED = 1 << 15
+_POLLED = 256  # numbers, which rule out most periods
 
 
 @dataclass(frozen=True)
@@ -33,9 +36,12 @@ class Region:
     def words(self) -> str:
         return ", in ".join(part.words for part in self.parts)
 
-    @property
+    @cached_property
     def mask(self) -> Array:
         return reduce(np.logical_and, (part.mask for part in self.parts))
+
+    def size(self, shape: tuple[int, ...]) -> int:
+        return int(np.count_nonzero(self.mask)) * prod(shape) // self.mask.size
 
     @property
     def bits(self) -> float:
@@ -47,13 +53,31 @@ class Region:
 
 
 class _Choice(NamedTuple):
-    """Some of a counter's numbers."""
+    """Some of a counter's numbers: those in some spans, which may recur with a period."""
 
     words: str
     look_for: str
-    chosen: Array
+    spans: Sequence[slice]
     bits: float
     firmness: Firmness = Firmness.BUILT
+    period: int | None = None
+
+    def total(self, counts: Array) -> int:
+        if self.period is None:
+            return sum(_total(counts[span]) for span in self.spans)
+        whole = len(counts) - len(counts) % self.period
+        turns, rest = counts[:whole].reshape(-1, self.period), counts[whole:]
+        return sum(_total(turns[:, span]) + _total(rest[span]) for span in self.spans)
+
+    def chosen(self, size: int) -> Array:
+        turn = np.zeros(self.period or size, bool)
+        for span in self.spans:
+            turn[span] = True
+        return np.tile(turn, -(-size // len(turn)))[:size]
+
+
+def _total(counts: Array) -> int:
+    return int(np.count_nonzero(counts) if counts.dtype == bool else counts.sum())
 
 
 def find(
@@ -75,31 +99,26 @@ def _best_part(
 ) -> Part | None:
     """Within a region, a channel or a value that shows no errors most often just hides them."""
     least = least if is_first else max(least, Firmness.LISTED)
-    totals = int(np.count_nonzero(chosen)), int(np.count_nonzero(others))
-    sums: dict[tuple[int, ...], list[Array]] = {}
-
-    def summed(shape: tuple[int, ...]) -> list[Array]:
-        if shape not in sums:
-            axes = tuple(n for n, size in enumerate(shape) if size == 1)
-            sums[shape] = [m.sum(axes, keepdims=True) if axes else m for m in (chosen, others)]
-        return sums[shape]
-
+    tallies = Tally(chosen), Tally(others)
+    totals = tallies[0].total, tallies[1].total
     best, most = None, float(_MARGIN_BITS)
     for part in (part for part in where.parts if part.firmness >= least):
-        hit, missed = (int((counts * part.mask).sum()) for counts in summed(part.mask.shape))
-        if (saved := _saving(totals, hit, missed, part.firmness) - part.bits) > most:
-            best, most = part, saved
+        hit = _total(tallies[0].over(part.mask.shape) * part.mask)
+        if hit >= _LEAST_SHARE * totals[0]:
+            missed = _total(tallies[1].over(part.mask.shape) * part.mask)
+            if (saved := _saving(totals, hit, missed, part.firmness) - part.bits) > most:
+                best, most = part, saved
     for counter in where.counters:
-        numbers = counter.numbers.ravel()
-        hits, misses = (np.bincount(numbers, n.ravel()) for n in summed(counter.numbers.shape))
+        hits, misses = map(counter.counts, tallies)
         for choice in (c for c in _choices(counter, hits, misses) if c.firmness >= least):
-            hit, missed = (int(counts @ choice.chosen) for counts in (hits, misses))
-            if counter.noun == "channel" and not is_first and 2 * np.mean(choice.chosen) > 1:
+            is_later_channel = counter.noun == "channel" and not is_first
+            if is_later_channel and 2 * choice.chosen(len(hits)).mean() > 1:
                 continue
+            saved = _saving(totals, choice.total(hits), choice.total(misses), choice.firmness)
             bits = choice.bits + (0 if counter.is_axis else 2)
-            if (saved := _saving(totals, hit, missed, choice.firmness) - bits) > most:
-                mask = choice.chosen[counter.numbers]
-                best, most = Part(choice.words, choice.look_for, mask, bits, choice.firmness), saved
+            if saved - bits > most:
+                mask, most = counter.mask(choice.chosen(len(hits))), saved - bits
+                best = Part(choice.words, choice.look_for, mask, bits, choice.firmness)
     return best
 
 
@@ -119,21 +138,43 @@ def _saving(totals: tuple[int, int], hits: int, misses: int, firmness: Firmness)
 
 
 def _choices(counter: Counter, hits: Array, misses: Array) -> Iterator[_Choice]:
-    rates = hits / np.maximum(hits + misses, 1)
-    every, strong = np.flatnonzero(hits), np.flatnonzero(rates > _FAINT * rates.max())
-    for used in (every, strong) if len(strong) < len(every) else (every,):
+    for used in _used(hits, misses):
         yield from _stretches(counter, used, len(hits))
         yield from _periods(counter, used, len(hits))
         if 1 < len(used) <= _MOST_LISTED:
             words = numbered(counter.noun, used + counter.first) + counter.of
-            chosen = np.isin(np.arange(len(hits)), used)
-            bits = 2 + len(used) * log2(len(hits))
-            yield _Choice(words, counter.look_for, chosen, bits, Firmness.LISTED)
+            spans, bits = [slice(n, n + 1) for n in used], 2 + len(used) * log2(len(hits))
+            yield _Choice(words, counter.look_for, spans, bits, Firmness.LISTED)
+
+
+def _used(hits: Array, misses: Array) -> Iterator[Array]:
+    """The numbers that have hits, and then those that have more than strays."""
+    if len(hits) > _LONG_COUNT:
+        yield _outline(hits)
+        return
+    rates = hits / np.maximum(np.add(hits, misses, dtype=np.int64), 1)
+    every, strong = np.flatnonzero(hits), np.flatnonzero(rates > _FAINT * rates.max())
+    yield every
+    if len(strong) < len(every):
+        yield strong
+
+
+def _outline(hits: Array) -> Array:
+    """Enough of very many numbers to show their ends, their widest gap and their period."""
+    found, room = [], _OUTLINED
+    for start in range(0, len(hits), _OUTLINED):
+        block = hits[start : start + _OUTLINED] != 0
+        if block.any() and room > 0:
+            found.append(start + np.flatnonzero(block))
+            room -= len(found[-1])
+        elif block.any():
+            found.append(start + np.array([block.argmax(), block.tobytes().rindex(1)]))
+    return np.concatenate(found)
 
 
 def _stretches(counter: Counter, used: Array, size: int) -> Iterator[_Choice]:
     noun, look_for, of = counter.noun, counter.look_for, counter.of
-    numbers, low, high, cost = np.arange(size), int(used[0]), int(used[-1]), log2(size)
+    low, high, cost = int(used[0]), int(used[-1]), log2(size)
 
     def span(start: int, stop: int) -> str:
         ends = (f"{n + counter.first:,}" for n in dict.fromkeys((start, stop)))
@@ -155,7 +196,7 @@ def _stretches(counter: Counter, used: Array, size: int) -> Iterator[_Choice]:
         advice = f"{advice}; or {places.ADDRESS}" if tiles else places.ADDRESS
     if is_time and count > low:
         words = f"{plural(noun)}{of} from {low + counter.first:,} on"
-    yield _Choice(words, advice, numbers >= low, 1 + min(2 * log2(count), cost))
+    yield _Choice(words, advice, [slice(low, None)], 1 + min(2 * log2(count), cost))
     power = 1 << max(low.bit_length() - 1, 0)
     if (
         power >= places.LEAST_MEMORY
@@ -163,29 +204,34 @@ def _stretches(counter: Counter, used: Array, size: int) -> Iterator[_Choice]:
         and not (counter.is_axis and power == low)
     ):
         words = f"{plural(noun)}{of} from {power:,} (2^{power.bit_length() - 1}) on"
-        yield _Choice(words, places.ADDRESS, numbers >= power, 2)
+        yield _Choice(words, places.ADDRESS, [slice(power, None)], 2)
     words = f"{end('first', high + 1)} ({span(0, high)})"
     if not counter.first:
-        yield _Choice(words, look_for, numbers <= high, 1 + min(2 * log2(high + 1), cost))
+        yield _Choice(words, look_for, [slice(high + 1)], 1 + min(2 * log2(high + 1), cost))
     words = span(low, high) + of
     if low == high and counter.tiles:
         words += f" (lane {low % counter.tiles[0]} of {counter.tiles[0]})"
-    chosen, bits = (numbers >= low) & (numbers <= high), 2 + cost * (1 if low == high else 2)
-    yield _Choice(words, look_for, chosen, bits, Firmness.LISTED if is_time else Firmness.BUILT)
-    if len(used) > 1 and not is_time:
+    spans, bits = [slice(low, high + 1)], 2 + cost * (1 if low == high else 2)
+    yield _Choice(words, look_for, spans, bits, Firmness.LISTED if is_time else Firmness.BUILT)
+    if low < high and not is_time:
         gap = int(np.diff(used).argmax())
         before, after = int(used[gap]) + 1, size - int(used[gap + 1])
         words = f"{end('first', before).removesuffix(of)} and {end('last', after)}"
-        chosen = (numbers < before) | (numbers >= size - after)
-        yield _Choice(words, look_for, chosen, 3 + 2 * log2(before * after))
+        spans = [slice(before), slice(size - after, None)]
+        yield _Choice(words, look_for, spans, 3 + 2 * log2(before * after))
 
 
 def _periods(counter: Counter, used: Array, size: int) -> Iterator[_Choice]:
-    powers = (1 << n for n in range(_LONGEST_PERIOD.bit_length(), size.bit_length()))
+    powers = (1 << n for n in range(_LONGEST_PERIOD.bit_length(), _LONG_COUNT.bit_length()))
     for period in (*range(2, _LONGEST_PERIOD + 1), *powers):
         if period >= size - 1 or used[-1] - used[0] < period:
             break
         if period == counter.row:
+            continue
+        if (
+            len(used) > _POLLED >= period
+            and np.bincount(used[:_POLLED] % period, None, period).all()
+        ):
             continue
         is_used = np.bincount((used + counter.first) % period, minlength=period) > 0
         rests = np.flatnonzero(is_used)
@@ -201,4 +247,9 @@ def _periods(counter: Counter, used: Array, size: int) -> Iterator[_Choice]:
         advice = f"{places.LANE}; or {places.SEAM}" if is_lane else places.SEAM
         advice = {"case": counter.look_for, "channel": places.LANE}.get(noun, advice)
         bits = 1 + log2(period) * (1 + min(len(rests), changes)) + (period & period - 1 > 0)
-        yield _Choice(words, advice, np.resize(np.roll(is_used, -counter.first), size), bits)
+        ends = np.flatnonzero(
+            np.diff(np.roll(is_used, -counter.first), prepend=False, append=False)
+        )
+        yield _Choice(
+            words, advice, [slice(*span) for span in ends.reshape(-1, 2)], bits, period=period
+        )

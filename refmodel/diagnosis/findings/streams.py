@@ -7,14 +7,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from refmodel.diagnosis.evidence import ABSENT, KNOWN
+from refmodel import seeded
 from refmodel.diagnosis.findings import regions
 from refmodel.diagnosis.findings.accounts import Finding
 from refmodel.diagnosis.findings.places import Firmness, Places
-from refmodel.diagnosis.findings.sample import Sample
+from refmodel.diagnosis.findings.sample import Sample, spread
 from refmodel.diagnosis.findings.wording import counted, some
+from refmodel.diagnosis.mismatch import Seen
 from refmodel.faults.arrangement import Arrangement
-from refmodel.fixed import Array
+from refmodel.fixed import Array, Range
 from refmodel.order import MAP_AXES, Order, Term
 
 _NOUNS = ("channel", "row", "column")
@@ -22,6 +23,10 @@ _NEAR = 8  # rows and columns by which both may be off
 _MOST_SHAPES = 24
 _AGREEING = 0.9
 _MOST_SLIPS = 1 << 15
+_MOST_WALKED = 1 << 21  # words that are gone through one by one
+_MOST_ADDED = 1 << 21  # slots
+_STRIP = 1 << 18  # slots that are widened at a time
+_POLLED = 1 << 14  # values
 _REACH = 1 << 12  # words that one slip may lose or add
 _MOST_FAILURES = 256  # to line the streams up, after which they are taken to differ
 _ANCHOR_CHANGES = 4  # of value, in a stretch by which two streams are lined up again
@@ -46,10 +51,10 @@ def lengths(sample: Sample) -> Iterator[Finding]:
     if uneven or stride in (0, usual) or stride % storage.lanes:
         return
     count = len(sample.golden)
-    values = mismatch.dump.slots(sample.first * stride, count * stride)[0].reshape(count, -1)
+    values = mismatch.dump.slots(sample.first * stride, count * stride).values.reshape(count, -1)
     fits = []
     for order, words in list(_orders(sample, stride))[:_MOST_SHAPES]:
-        fits.append(_fitted(sample.golden, values[:, order.positions], words))
+        fits.append(_fitted(sample.golden, order.gathered(values), words))
     size = f"each case has {counted(stride // storage.lanes, 'word')}, not {storage.depth:,}"
     if not fits:
         return
@@ -80,7 +85,7 @@ def _orders(sample: Sample, stride: int) -> Iterator[tuple[Order, str]]:
         shapes += [(channels, rows + n, columns + n) for n in range(-_NEAR, _NEAR + 1)]
     for shape in dict.fromkeys(shape for shape in shapes if min(shape) > 0 and shape != ours.shape):
         order = Order(ours.terms, MAP_AXES, shape)
-        if -(-order.slots // lanes) * lanes == stride and order.positions.max() < stride:
+        if -(-order.slots // lanes) * lanes == stride:
             yield order, _shape_words(shape, ours.shape) + reasons.get(shape, "")
     for axes, tile in product((MAP_AXES, (*MAP_AXES[1:], "channel")), (1, 2, 4, 8, 16, 32, 64)):
         tiled = Term("channel", 1, tile)
@@ -152,14 +157,15 @@ def slips(sample: Sample, where: Places) -> Iterator[Finding]:
     mismatch, storage = sample.mismatch, sample.mismatch.storage
     usual, lanes = Arrangement.of(storage), storage.lanes
     golden = usual.spread(sample.golden).ravel()
-    values, state = mismatch.dump.slots(sample.first * usual.stride, 2 * len(golden))
-    length = np.count_nonzero(state != ABSENT) // lanes * lanes
+    start = sample.first * usual.stride
+    length = min(len(golden) + min(len(golden), _MOST_ADDED), mismatch.dump.length - start)
     # Lanes that some word leaves spare may hold anything.
-    is_used = usual.spread(np.ones_like(sample.golden[:1], bool)).reshape(-1, lanes).all(axis=0)
-    factors = np.random.default_rng(0).integers(1, 1 << 62, lanes) * is_used
-    values = np.where(state == KNOWN, values.astype(np.int64), 1 << 62)[:length]
-    ours, theirs = (v.astype(np.int64).reshape(-1, lanes) @ factors for v in (golden, values))
-    found = _as_subsequence(ours, theirs) if sample.is_whole else None
+    is_used = np.ones(1, bool)
+    if lanes > 1:
+        is_used = usual.spread(np.ones_like(sample.golden[:1], bool)).reshape(-1, lanes).all(axis=0)
+    ours, theirs = _as_words(golden, mismatch.dump.slots(start, length // lanes * lanes), is_used)
+    is_walked = sample.is_whole and len(ours) <= _MOST_WALKED
+    found = _as_subsequence(ours, theirs) if is_walked else None
     found = found or _lined_up(ours, theirs)
     slipped = len(found.lost) + len(found.added)
     # A stretch that holds a copy of another can also be read as words added, and as many lost.
@@ -171,26 +177,52 @@ def slips(sample: Sample, where: Places) -> Iterator[Finding]:
     is_right = np.zeros(max(len(theirs), len(ours)), bool)
     for start, stop in found.right:
         is_right[start:stop] = True
-    words = np.arange(len(sample.golden)).reshape(-1, 1, 1, 1) * storage.depth
-    words = words + storage.order.positions // lanes
-    explained = sample.wrong & is_right[words]
-    changes = np.count_nonzero(np.diff(sample.values[explained]))
-    if changes < _LEAST_CHANGES:
+    explained = sample.wrong & _in_words(sample, is_right[: len(ours)])
+    count = int(np.count_nonzero(explained))
+    if 2 * count <= sample.count:
         return
-    if 2 * explained.sum() > sample.count:
-        text, look_for = _slip_words(sample, where, found, theirs, words)
-        yield Finding("dropped", text, look_for, int(explained.sum()), is_exact=True)
+    if np.count_nonzero(np.diff(sample.values.flat[spread(explained, _POLLED)])) >= _LEAST_CHANGES:
+        text, look_for = _slip_words(sample, where, found, theirs)
+        yield Finding("dropped", text, look_for, count, is_exact=True)
 
 
-def _slip_words(
-    sample: Sample, where: Places, found: _Slips, dump: Array, words: Array
-) -> tuple[str, str]:
+def _as_words(golden: Array, dump: Seen, is_used: Array) -> tuple[Array, Array]:
+    """One number for each word. That of a word with an unknown lane is no golden word's."""
+    lanes = len(is_used)
+    if lanes == 1 and dump.state is None:
+        return golden, dump.values
+    if lanes == 1 and golden.itemsize < 4:
+        wide = np.dtype(f"i{2 * golden.itemsize}").type
+        return golden, np.where(dump.known, dump.values, wide(np.iinfo(wide).max))
+    factors = seeded.integers("lanes", Range(1, 1 << 62), (lanes,)) * is_used
+
+    def mixed(seen: Seen) -> Array:
+        values, known = seen.values.reshape(-1, lanes), seen.known.reshape(-1, lanes)
+        words = np.empty(len(values), np.int64)
+        for start in range(0, len(words), step := max(_STRIP // lanes, 1)):
+            strip = slice(start, start + step)
+            words[strip] = np.where(known[strip], values[strip].astype(np.int64), 1 << 62) @ factors
+        return words
+
+    return mixed(Seen(golden)), mixed(dump)
+
+
+def _in_words(sample: Sample, chosen: Array) -> Array:
+    """The values of a sample that lie in chosen words."""
+    storage = sample.mismatch.storage
+    slots = chosen.repeat(storage.lanes) if storage.lanes > 1 else chosen
+    return storage.order.gathered(slots.reshape(len(sample.golden), -1))
+
+
+def _slip_words(sample: Sample, where: Places, found: _Slips, dump: Array) -> tuple[str, str]:
     first, parts, look_for = sample.first * sample.mismatch.storage.depth, [], _SLIP
     if found.lost:
-        is_lost = np.isin(words, found.lost)
+        words = np.zeros(len(sample.golden) * sample.mismatch.storage.depth, bool)
+        words[found.lost] = True
+        is_lost = _in_words(sample, words)
         region = regions.find(where, is_lost, ~is_lost, Firmness.BUILT)
         listed = f"golden word {some((f'{first + n:,}' for n in found.lost), 5)}"
-        if region and 2 * is_lost.sum() > np.broadcast_to(region.mask, words.shape).sum():
+        if region and 2 * np.count_nonzero(is_lost) > region.size(is_lost.shape):
             listed, look_for = region.words, _LOOPS
         parts.append(f"lacks {counted(len(found.lost), 'word')} ({listed})")
     if found.added:

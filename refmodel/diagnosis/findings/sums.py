@@ -41,7 +41,7 @@ class Sums:
         count = max(min(count, _MOST_VALUES // combined.shape[1], _MOST_CELLS // taps), 2)
         wrong = spread(np.asarray((sample.wrong & inside).any(axis=1)), count // 4)
         self.numbers = np.union1d(spread(np.asarray(inside.any(axis=1)), count), wrong)
-        self.at = Positions.numbered(self.numbers, *combined.shape[2:])
+        self._at = Positions.numbered(self.numbers, *combined.shape[2:])
         self.model, self.wrong = self.pick(combined), self.pick(sample.wrong)
         self._reach = min(_HEADROOM * max(self.node.combine.bounds.range.magnitude, 1), 4 * _WIDEST)
         least, most = self._implied()
@@ -60,17 +60,17 @@ class Sums:
             return None
         if not (inside & sample.known & sample.wrong).any():
             return None
-        return cls(sample, inside, sample.subject.combined(node, sample.maps).astype(np.int64))
+        return cls(sample, inside, sample.combined.astype(np.int64))
 
     def pick(self, maps: Array) -> Array:
-        return self.at.pick(maps)[:, :, 0, 0]
+        return self._at.pick(maps)[:, :, 0, 0]
 
     def _implied(self) -> tuple[Array, Array]:
         """By bisection through the stages. A wrap is taken to be the fewest turns away."""
         node, reach = self.node, self._reach
         rising = tuple(s for s in node.stages if not (isinstance(s, Limit) and s.wraps))
         chain = Chain(rising, Bounds.between(Range(-reach, reach), node.combine.bounds.fraction))
-        scope = Scope(self.sample.subject.arguments(self.sample.maps), self.at)
+        scope = Scope(self.sample.scope.arguments, self.sample.positions(self.numbers))
 
         def outputs(sums: Array) -> Array:
             return chain(sums[:, :, None, None], scope)[:, :, 0, 0]
@@ -99,8 +99,7 @@ class Sums:
     def outputs(self, errors: Array) -> Array:
         """Of the whole sample, if its sums were off by this much."""
         sums = self.whole + np.rint(errors).clip(-self._reach, self._reach).astype(np.int64)
-        scope = Scope(self.sample.subject.arguments(self.sample.maps))
-        values = self.node.ending(Range.of(sums))(sums, scope)
+        values = self.node.ending(Range.of(sums))(sums, self.sample.scope)
         return values.astype(self.node.output.type.dtype, copy=False)
 
     @cached_property
@@ -202,7 +201,7 @@ def leftovers(sums: Sums) -> Iterator[Account]:
     whole, sum = sums.whole, sums.node.combine
     if not isinstance(sum, Reduce):
         return
-    steps = sums.sample.loop_order.positions.ravel()
+    steps = sums.sample.slots(sums.sample.loop_order).ravel()
     order = np.argsort(steps)
     kinds = {"": whole}
     if sum.bias and sum.bias.is_fixed:

@@ -3,14 +3,14 @@
 First where it is wrong, and then what the design computes there.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 
 from refmodel.diagnosis.findings import elements, operands, regions, streams, sums, values, weights
-from refmodel.diagnosis.findings.accounts import Account, Finding, weighed
+from refmodel.diagnosis.findings.accounts import Account, Finding, is_sure, weighed
 from refmodel.diagnosis.findings.copies import Copies
 from refmodel.diagnosis.findings.places import Firmness, Places
 from refmodel.diagnosis.findings.sample import Sample
@@ -23,6 +23,9 @@ _CLEARLY_MORE = 1.05  # what a later, more freely fitted account must explain, t
 _LEADING_SHARE = 0.8  # of the dump, that a region may take up and still come first
 _DENSE = 0.02  # of a region's values; if fewer are wrong, it may be where the inputs show a fault
 
+Guesses = Callable[[Sample], Iterable[Account]]
+"""Gives faults of the catalogue that fit some of the wrong values."""
+
 
 def _plainly(findings: list[Finding]) -> int:
     """How many values are unwritten or copied. A write to a wrong address leaves some of each."""
@@ -33,8 +36,7 @@ def _plainly(findings: list[Finding]) -> int:
 
 
 class Survey:
-    def __init__(self, sample: Sample, guesses: Iterable[Account]) -> None:
-        """`guesses` are faults of the catalogue that fit some of the wrong values."""
+    def __init__(self, sample: Sample, guesses: Guesses) -> None:
         self._sample, self._guesses, self._where = sample, guesses, Places(sample)
         self.cases_needed: int | None = None
         """How many random cases would let every weight be measured, if these do not."""
@@ -42,7 +44,7 @@ class Survey:
     @cached_property
     def _of_stream(self) -> list[Finding]:
         """Lost words put all later ones in the wrong place, so nothing else is worth saying."""
-        if self._sample.is_large:
+        if self._sample.window:
             return []
         found = list(streams.lengths(self._sample))
         if not any(finding.is_exact for finding in found):
@@ -53,7 +55,9 @@ class Survey:
     def _others(self) -> Array:
         """The right values that could have been wrong. One at a limit hides most errors."""
         sample = self._sample
-        right = sample.present & ~sample.wrong
+        right = ~sample.wrong
+        if sample.seen.state is not None:
+            right &= sample.present
         if 2 * np.count_nonzero(sample.wrong & sample.at_limit) < sample.count:
             right &= ~sample.at_limit
         return np.asarray(right)
@@ -96,10 +100,8 @@ class Survey:
         """The simplest first."""
         sample, inside = self._sample, self._inside
         yield from values.unwritten(sample)
-        if sample.is_large:
-            return
         yield from Copies(sample).findings()
-        yield from self._guesses
+        yield from self._guesses(sample)
         yield from values.offsets(sample, inside)
         yield from values.rewired_bits(sample, inside)
         implied = sums.Sums.of(sample, inside)
@@ -158,8 +160,11 @@ class Survey:
             return []
         sample, mask = self._sample, self._region.mask
         count, size = (
-            int(np.count_nonzero(each & mask)) for each in (sample.wrong, sample.present)
+            int(np.count_nonzero(sample.wrong & mask)),
+            self._region.size(sample.wrong.shape),
         )
+        if sample.seen.state is not None:
+            size = int(np.count_nonzero(sample.present & mask))
         only = "only" if count == sample.count else "almost only"
         share = "all" if count == size else f"{count:,} of the"
         text = f"the dump is wrong {only} in {self._region.words}: {share} {size:,} values there"
@@ -183,7 +188,62 @@ class Survey:
             finding = replace(finding, text=f"some of {finding.text}")
         if sample.is_whole:
             return finding
-        last = sample.first + len(sample.golden) - 1
+        last, plane = sample.first + len(sample.golden) - 1, sample.subject.model.output.shape[1:]
         cases = f"case {last:,}" if last == sample.first else f"cases {sample.first:,}-{last:,}"
+        for noun, part, size in zip(("rows", "columns"), sample.window or (), plane, strict=False):
+            if part.stop - part.start < size:
+                cases += f", {noun} {part.start:,}-{part.stop - 1:,}"
         note = f" (judged on {cases}, with {sample.count:,} wrong values)"
         return replace(finding, text=finding.text + note)
+
+
+class LargeSurvey(Survey):
+    """Where the dump is wrong is judged on whole cases, and what it holds there on a window."""
+
+    def _accounts(self) -> Iterator[Account | Finding]:
+        return values.unwritten(self._sample)
+
+    @cached_property
+    def _window(self) -> Sample:
+        return self._sample.around_errors(self._inside)
+
+    @cached_property
+    def _guessed(self) -> list[Account]:
+        return list(self._guesses(self._window))
+
+    @cached_property
+    def _near(self) -> Survey | None:
+        """Of the window, if there is anything left to say."""
+        if self._of_stream or self.is_explained:
+            return None
+        return Survey(self._window, lambda _: self._guessed)
+
+    @property
+    def cause(self) -> Finding | None:
+        """A fault of the catalogue in the region, where that is the same in every case."""
+        region = self._region
+        if not (region and self._near) or len(region.mask) > 1:
+            return None
+        window = self._window
+        if not is_sure(window, region, window.count):
+            return None
+        for each in self._guessed:
+            if each.holds_in and not window.seen.wrong(each.outputs).any():
+                text, count = f"in {region.words}, and only there, {each.words}", window.count
+                found = Finding(each.kind, text, each.look_for, count, each.fault, each.layer, True)
+                return found if each.holds_in(region.mask) else None
+        return None
+
+    @property
+    def is_settled(self) -> bool:
+        return super().is_settled or bool(self._near and self._near.is_settled)
+
+    def findings(self) -> list[Finding]:
+        found = super().findings()
+        kinds = {finding.kind for finding in found}
+        near = [f for f in self._near.findings() if f.kind not in kinds] if self._near else []
+        return ([*found, *near] if self._leads else [*near, *found])[:MOST_FINDINGS]
+
+
+def survey(sample: Sample, guesses: Guesses) -> Survey:
+    return LargeSurvey(sample, guesses) if sample.is_large else Survey(sample, guesses)

@@ -24,7 +24,7 @@ class Taps:
         node = sample.subject.model
         assert isinstance(node.combine, Reduce)
         self.sample, self.sum, self.gather = sample, node.combine, node.gathers[0]
-        self.at = Positions.numbered(numbers, *sample.golden.shape[2:])
+        self.at = sample.positions(numbers)
         self.stored = sample.maps[sample.subject.sources[0]]
         self.shape = self.sum.taps.shape
 
@@ -52,7 +52,7 @@ class Taps:
 
     @cached_property
     def weights_by_case(self) -> Array:
-        scope = Scope(self.sample.subject.arguments(self.sample.maps))
+        scope = Scope(self.sample.scope.arguments)
         weights = self.sum.weights.read(scope).astype(np.int64)
         return weights.reshape(len(weights), self.sum.groups, -1, prod(self.shape))
 

@@ -13,6 +13,7 @@ from refmodel.fixed import Array, Range
 _MOSTLY = 0.9
 _MARGIN_BITS = 16
 _FITTED_VALUES = 4096
+_POLLED_VALUES = 1 << 14  # among which the commonest is looked for
 _TABLE_BITS = 16
 
 _UNKNOWN = "a read past the end of a memory, a missing reset, or a write that never happens"
@@ -22,21 +23,22 @@ RESIDUE = "a register of that width, a lost carry or sign, or a fault in that bi
 
 
 def unwritten(sample: Sample) -> Iterator[Finding]:
-    unknown = int(np.count_nonzero(sample.wrong & ~sample.known))
-    if unknown >= LEAST_SHARE * sample.count:
+    known = int(np.count_nonzero(sample.known_wrong))
+    if (unknown := sample.count - known) >= LEAST_SHARE * sample.count:
         text = "the wrong values are unknown (X or Z), or too wide for the type"
         yield Finding("unwritten", text, _UNKNOWN, unknown, is_exact=True)
-    values = sample.values[sample.wrong & sample.known]
-    if len(values) < LEAST_VALUES:
+    if known < LEAST_VALUES:
         return
-    value, count = commonest(values)
+    at = spread(sample.known_wrong, _POLLED_VALUES)
+    value = commonest(sample.values.flat[at])[0]
+    count = int(np.count_nonzero((sample.values == value) & sample.known_wrong))
     usual = np.count_nonzero(sample.golden == value) / sample.golden.size
     is_limit = value in sample.limits
     # A limit takes its share of any large errors.
-    least = _MOSTLY * len(values) if is_limit or usual > LEAST_SHARE / 2 else 0
+    least = _MOSTLY * known if is_limit or usual > LEAST_SHARE / 2 else 0
     if count < max(least, LEAST_SHARE * sample.count, LEAST_VALUES):
         return
-    replaced = sample.golden[sample.wrong & (sample.values == value)]
+    replaced = sample.golden.flat[at[sample.values.flat[at] == value]]
     if len(np.unique(replaced)) < 3 or count * -log2(max(usual, 1 / 256)) < _MARGIN_BITS:
         return
     look_for, text = _UNWRITTEN, f"the wrong values are all {value:,}, as if never written"
@@ -50,7 +52,7 @@ def unwritten(sample: Sample) -> Iterator[Finding]:
 
 def multiples(sample: Sample) -> Iterator[Finding]:
     """Errors in only the high bits, or in only the low ones."""
-    is_wrong = sample.wrong & sample.known
+    is_wrong = sample.known_wrong
     errors = sample.errors[is_wrong]
     if len(errors) < LEAST_VALUES:
         return
@@ -130,8 +132,9 @@ def tables(sample: Sample, inside: Array) -> Iterator[Account]:
     """The same input of an elementwise node, or the same golden value, always goes wrong alike."""
     subject = sample.subject
     keys = {"golden value": sample.golden}
-    if len(subject.sources) == 1 and sample.maps[subject.sources[0]].shape == sample.golden.shape:
-        keys = {"input": sample.maps[subject.sources[0]]} | keys
+    source = sample.maps[subject.sources[0]]
+    if len(subject.sources) == 1 and source.shape == sample.maps[subject.name].shape:
+        keys = {"input": sample.cut(source)} | keys
     usable = sample.for_fitting & sample.known & inside
     for name, key in keys.items():
         low, high = int(key.min()), int(key.max())

@@ -57,7 +57,12 @@ def cases_needed(sums: Sums, taps: Taps) -> int | None:
     """How many random cases a fit of every weight takes, if this dump has too few outputs."""
     count, (cases, _, rows, columns) = taps.x.shape[3] + 1, sums.whole.shape
     usable = sums.usable.sum(axis=0)[sums.wrong.any(axis=0)]
-    if len(taps.w) > 1 or not len(usable) or np.median(usable) >= _SPARE_ROWS * count:
+    if (
+        sums.sample.window
+        or len(taps.w) > 1
+        or not len(usable)
+        or np.median(usable) >= _SPARE_ROWS * count
+    ):
         return None
     needed = -(-8 * count // (rows * columns))  # some saturate, and some are held out
     return max(needed, 2 * cases) if count**3 * len(usable) <= _MOST_WORK * 16 else None
