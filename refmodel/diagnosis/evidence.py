@@ -7,7 +7,7 @@ import numpy as np
 
 from refmodel import seeded
 from refmodel.datapath import Positions
-from refmodel.diagnosis.mismatch import Mismatch, Seen
+from refmodel.diagnosis.mismatch import Mismatch, Seen, in_any_channel
 from refmodel.faults.arrangement import Arrangement
 from refmodel.fixed import Array, Range
 from refmodel.network import Maps
@@ -67,8 +67,8 @@ class Evidence:
     def choose_points(self, way: Arrangement, count: int) -> None:
         """Mostly positions that are wrong, and some that are right."""
         seen = self.seen(way)
-        wrong = seen.known_wrong(self.golden).any(axis=1)
-        anywhere = np.ones_like(wrong) if seen.state is None else seen.known.any(axis=1)
+        wrong = in_any_channel(seen.known_wrong(self.golden))
+        anywhere = np.ones_like(wrong) if seen.state is None else in_any_channel(seen.known)
         picks = [*drawn(wrong, count - count // 3), *drawn(anywhere, count // 3)]
         size = wrong[0].size
         self.points = [(self._cases[n // size], n % size) for n in dict.fromkeys(picks)]

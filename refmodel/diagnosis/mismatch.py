@@ -1,6 +1,6 @@
 """A dump that differs from the model, and how its values are read."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
@@ -62,11 +62,19 @@ class Seen(NamedTuple):
         gap: Array = np.sqrt(abs(self.values.astype(np.float64) - outputs.astype(np.float64)))
         return gap if self.state is None else gap * self.known
 
+    def each(self, change: Callable[[Array], Array]) -> "Seen":
+        return Seen(change(self.values), None if self.state is None else change(self.state))
+
     def states(self) -> Array:
         """A copy, to be changed."""
         if self.state is None:
             return np.full(self.values.shape, KNOWN, np.uint8)
         return self.state.copy()
+
+
+def in_any_channel(mask: Array) -> Array:
+    """[case, row, column]"""
+    return np.asarray(mask.any(axis=1))
 
 
 class Dump(Protocol):
@@ -133,15 +141,12 @@ class Mismatch:
         slots = self.dump.slots(start + way.delay, size)
         if way.start and way.start > start + min(way.delay, 0):
             slots = self._with_slip(way, slots, start)
-        values, state = (
-            None if each is None else sliding_window_view(each, width)[:: way.stride]
-            for each in slots
-        )
-        assert values is not None
+        cases = slots.each(lambda flat: sliding_window_view(flat, width)[:: way.stride])
         if way.by_case:
-            state = Seen(values, state).states()
+            state = cases.states()
             state[:, : max(-way.delay, 0)] = state[:, way.stride - way.delay :] = ABSENT
-        return Seen(way.gathered(values), None if state is None else way.gathered(state))
+            cases = Seen(cases.values, state)
+        return cases.each(way.gathered)
 
     def _with_slip(self, way: Arrangement, late: Seen, start: int) -> Seen:
         """The slots before a slip are in their usual places, and those that it loses in none."""

@@ -46,6 +46,7 @@ _PARTIAL_GUESSES = 4  # that are replayed to see whether they hold in a region
 _LEAST_CASES = 64  # in a further set
 _SHARED_PRODUCTS = 1 << 30
 _NEARER = 0.7  # how much closer another arrangement must bring the dump
+_FARTHER = 2  # and how much farther it may take it, along with a fault
 _HINT_SHARE = 4  # a hint leaves less than one mismatch in this many
 _MARGIN_BITS = 8  # a dump must hold this much more information than the guesses could fit by luck
 
@@ -221,18 +222,19 @@ class _Search:
         return {way: self._evidence.screen(way) for way in self._ways}
 
     @cached_property
+    def _gaps(self) -> dict[Arrangement, float]:
+        """How far each arrangement leaves the dump from the model."""
+        gaps = dict.fromkeys(self._ways, np.inf)
+        for way, (seen, golden) in self._screens.items():
+            if seen.known.any() and not seen.unknown.any():
+                gaps[way] = float(seen.distance(golden).sum() / np.count_nonzero(seen.known))
+        return gaps
+
+    @cached_property
     def _way(self) -> Arrangement:
         """The usual arrangement, unless another brings the dump much nearer to the model."""
-
-        def gap(way: Arrangement) -> float:
-            seen, golden = self._screens[way]
-            if seen.unknown.any() or not seen.known.any():
-                return np.inf
-            return float(seen.distance(golden).sum() / np.count_nonzero(seen.known))
-
-        gaps = {way: gap(way) for way in self._ways}
-        best = min(gaps, key=gaps.__getitem__)
-        return best if gaps[best] < _NEARER * gaps[self._usual] else self._usual
+        best = min(self._gaps, key=self._gaps.__getitem__)
+        return best if self._gaps[best] < _NEARER * self._gaps[self._usual] else self._usual
 
     @cached_property
     def _faults(self) -> dict[str, list[Planted]]:
@@ -329,7 +331,10 @@ class _Search:
         return self._one_under(self._rare, list(self._rare.seen))
 
     def _one_and_moved(self) -> list[Guess]:
-        ways = sorted(self._ways[1:], key=lambda way: way is not self._way)
+        """Not a move that takes the dump far from the model, with a fault that brings it back."""
+        limit = _FARTHER * self._gaps[self._usual]
+        ways = [way for way in self._ways[1:] if self._gaps[way] <= limit]
+        ways.sort(key=lambda way: way is not self._way)
         return self._one_under(self._singles, ways)
 
     def _in_every_layer(self) -> list[Guess]:

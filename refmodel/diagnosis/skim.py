@@ -9,7 +9,7 @@ from refmodel import seeded
 from refmodel.datapath import Positions
 from refmodel.diagnosis.evidence import drawn
 from refmodel.diagnosis.guess import Guess
-from refmodel.diagnosis.mismatch import Mismatch
+from refmodel.diagnosis.mismatch import Mismatch, in_any_channel
 from refmodel.faults.arrangement import Arrangement
 from refmodel.faults.probe import Probe
 from refmodel.faults.subject import Subject, carries
@@ -40,7 +40,7 @@ class Skim:
         if not case:
             cells = max(*self._probe(maps, np.array([rows * columns // 2])).cells.values(), 1)
             self._most = min(max(_MOST_CELLS // cells, _POSITIONS.low), _POSITIONS.high)
-        wrong = drawn(seen.wrong(golden).any(axis=1), self._most // 2)
+        wrong = drawn(in_any_channel(seen.wrong(golden)), self._most // 2)
         others = [0, columns - 1, (rows - 1) * columns, rows * columns - 1]
         others += seeded.integers(f"skim {case}", Range(0, others[-1]), (self._most,)).tolist()
         turns = [n for pair in zip(wrong, others, strict=False) for n in pair]

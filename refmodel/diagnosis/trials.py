@@ -14,7 +14,7 @@ from refmodel import seeded
 from refmodel.diagnosis.evidence import Evidence
 from refmodel.diagnosis.findings.sample import Sample
 from refmodel.diagnosis.guess import Guess
-from refmodel.diagnosis.mismatch import Mismatch, Seen
+from refmodel.diagnosis.mismatch import Mismatch, Seen, in_any_channel
 from refmodel.diagnosis.skim import Skim
 from refmodel.errors import RefmodelError
 from refmodel.faults.arrangement import Arrangement
@@ -131,7 +131,7 @@ class Trials:
                     outputs = outputs if region is None else np.where(region, outputs, golden)
                     if seen.wrong(outputs).any():
                         del replays[guess]
-                        self._learn(seen.known_wrong(outputs).any(axis=1), first, maps)
+                        self._learn(in_any_channel(seen.known_wrong(outputs)), first, maps)
             if not replays:
                 break
         return list(replays)

@@ -199,3 +199,11 @@ def test_advice_holds_for_a_file_whose_bias_is_given_in_real_values(tmp_path):
     settings = compared(made, tmp_path, dump["layer0"]).causes[0]["set"]
     again = refmodel.run(changed(ours, settings), made.read("input"))
     assert np.array_equal(again["layer0"], dump["layer0"])
+
+
+def test_an_unwritten_column_is_not_a_delay_and_a_window_that_undoes_it(tmp_path):
+    pool = {"op": "pool", "mode": "avg", "kernel": 2, "output": {"type": "s8"}}
+    made = refmodel.gen_vectors(build([2, 12, 12], "s8", pool), tmp_path / "set", stimulus="random")
+    result = compared(made, tmp_path, put(made.read("layer0"), s[..., -1], 0))
+    assert result.causes == []
+    assert "only in the last column" in result.findings[0]["text"]

@@ -63,7 +63,7 @@ class Sample:
         counts = np.add.reduce(self.wrong, axis=(0, 1), dtype=np.int32)
         band = _densest(counts.sum(axis=1), rows)
         window = band, _densest(counts[band].sum(axis=0), columns)
-        seen = Seen(*(None if each is None else each[..., *window] for each in self.seen))
+        seen = self.seen.each(lambda whole: whole[..., *window])
         state, inside = seen.states(), np.broadcast_to(region, self.golden.shape)[..., *window]
         state[~inside & ~self.wrong[..., *window]] = ABSENT
         return replace(self, seen=Seen(seen.values.copy(), state), window=window)

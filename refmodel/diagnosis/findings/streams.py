@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from itertools import product
 from math import prod
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -160,7 +160,7 @@ def slips(sample: Sample, where: Places) -> Iterator[Finding]:
     start = sample.first * usual.stride
     length = min(len(golden) + min(len(golden), _MOST_ADDED), mismatch.dump.length - start)
     # Lanes that some word leaves spare may hold anything.
-    is_used = np.ones(1, bool)
+    is_used: Any = np.ones(1, bool)
     if lanes > 1:
         is_used = usual.spread(np.ones_like(sample.golden[:1], bool)).reshape(-1, lanes).all(axis=0)
     ours, theirs = _as_words(golden, mismatch.dump.slots(start, length // lanes * lanes), is_used)
