@@ -236,19 +236,21 @@ class _Largest(Windowed[Largest]):
         return np.asarray(found.swapaxes(0, 1))
 
     def loop(self) -> Loop:
-        combine = self.combine
-        if combine.gives != "value":
-            return super().loop()
-        dtype, taps = carrier(combine.bounds.range.magnitude), prod(combine.taps.shape)
+        """To find its place, each cell gets low bits that rank it among its equals."""
+        combine, taps = self.combine, np.arange(prod(self.combine.taps.shape))[:, None]
+        bits = 0 if combine.gives == "value" else (len(taps) - 1).bit_length()
+        mask, flip = (1 << bits) - 1, -1 if combine.gives == "first" else 0
+        dtype = carrier(combine.operands[0].chain.result.range.magnitude + 1 << bits)
+        ranks = np.broadcast_to((taps ^ flip) & mask, (combine.depth, *taps.shape))
         fold = Fold(
-            start=np.array([combine.skipped_value], dtype),
-            step=lambda largest, cells, _: np.maximum(largest, *cells),
-            finish=lambda largest: largest,
-            taps=np.arange(taps)[:, None],
-            weights=np.empty((combine.depth, taps, 0), dtype),
+            start=np.array([combine.skipped_value << bits], dtype),
+            step=lambda best, cells, rank: np.maximum(best, cells[0] | rank[0]),
+            finish=lambda best: best if combine.gives == "value" else (best ^ flip) & mask,
+            taps=taps,
+            weights=ranks.astype(dtype),
             cell_dtype=dtype,
         )
-        return Loop(fold, lambda values: values.astype(dtype))
+        return Loop(fold, lambda values: values.astype(dtype) << bits)
 
 
 class _FloatMean(Windowed[FloatMean]):

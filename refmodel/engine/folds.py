@@ -40,7 +40,7 @@ class FoldedWindows:
         self._fill = combine.skipped_value
         if gather.fill is not None:
             self._fill = operand.chain(np.full((1, 1, 1, 1), gather.fill, self._stored)).item()
-        self._padding = loop.cell(*[np.array([self._fill])] * loop.channels).item()
+        self._padding = loop.cell(*[np.array([self._fill], object)] * loop.channels).item()
         self._is_fused = not any(move.pads for move in gather.moves)
 
         def cell(*values: Any) -> Any:
@@ -58,7 +58,7 @@ class FoldedWindows:
             x = self._combine.operands[0].chain(x).astype(np.int64)
             x = moved(x, self._gather.moves, self._fill)
         maps, positions = self._together(x), max(cases * planes.size, folding.lanes)
-        cells = planes.blank(maps[0].shape[1], positions, self._padding, self._cells.dtype)
+        cells = planes.blank(maps[0].shape[1], cases, positions, self._padding, self._cells.dtype)
         planes.fill(cells, maps, self._cells)
         if positions not in self._places:
             self._places[positions] = planes.places(folding.fold.taps, cells)
@@ -77,8 +77,6 @@ class FoldedWindows:
         if self._loop.channels == 1:
             return [x]
         groups, own = self._combine.groups, self._combine.taps.shape[0]
-        if own == 1:
-            return [x, x]
         if own % 2 == 0:
             return [x[:, 0::2], x[:, 1::2]]
         firsts = np.arange(groups)[:, None] * own

@@ -85,6 +85,8 @@ class LinearSum:
             weights=pairs,
             cell_dtype=pairs.dtype,
         )
+        if sum.taps.shape[0] == 1:  # the high half meets a weight of zero
+            return Loop(fold, lambda values: values.astype(np.int32))
         return Loop(fold, in_pairs, channels=2)
 
     def _held(self, products: Array) -> Array:

@@ -16,7 +16,8 @@ from refmodel.fixed import Array
 from refmodel.shapes import Slide, Window
 
 _MOST_PLANES = 64  # each is filled by a call of its own
-_COPY_COST = 16  # of a cell, in products
+_MOST_WASTE = 32  # positions for each output
+_CELL_COST, _ROW_COST = 16, 100  # of filling a plane, in products
 _CACHE_LINE = 64
 _KEPT_BYTES = 1 << 25
 _thread = threading.local()
@@ -56,6 +57,9 @@ class Planes:
         pairs = list(product(rows.taps, columns.taps))
         self._tap_planes = np.array([i * len(columns.planes) + j for (i, _), (j, _) in pairs])
         self._distances = np.array([i * columns.pitch + j for (_, i), (_, j) in pairs])
+        self._has_padding = any(
+            places != slice(0, axis.pitch) for axis in (rows, columns) for _, places in axis.planes
+        )
         self._reach = int(self._distances.max())
 
     @classmethod
@@ -67,19 +71,24 @@ class Planes:
         )
         found = [cls(rows, columns, window.outputs) for rows, columns in product(*ways)]
         products = filters * window.kernel[0] * window.kernel[1]
-        return min(
-            (each for each in found if each._count <= _MOST_PLANES),
-            key=lambda each: each.size * (each._count * _COPY_COST + products),
-            default=None,
-        )
+        most = _MOST_WASTE * window.outputs[0] * window.outputs[1]
+        fitting = (each for each in found if each._count <= _MOST_PLANES and each.size <= most)
+        return min(fitting, key=lambda each: each._cost(products), default=None)
 
-    def blank(self, channels: int, positions: int, padding: int, dtype: np.dtype[Any]) -> Array:
+    def _cost(self, products: int) -> int:
+        filling = self.size * _CELL_COST + self._rows.pitch * _ROW_COST
+        return self._count * filling + self.size * products
+
+    def blank(
+        self, channels: int, cases: int, positions: int, padding: int, dtype: np.dtype[Any]
+    ) -> Array:
         """[channel, plane, position]. The thread's next call may take the same memory."""
         # An odd number of cache lines keeps the planes from evicting each other.
         lines = -(-(positions + self._reach) * dtype.itemsize // _CACHE_LINE) | 1
-        planes = _scratch(channels * self._count * lines * _CACHE_LINE).view(dtype)
-        planes.fill(padding)
-        return planes.reshape(channels, self._count, -1)
+        memory = _scratch(channels * self._count * lines * _CACHE_LINE)
+        planes = memory.view(dtype).reshape(channels, self._count, -1)
+        planes[:, :, 0 if self._has_padding else cases * self.size :] = padding
+        return planes
 
     def fill(
         self, planes: Array, maps: list[Array], write: Callable[[list[Array], Array], None]

@@ -155,7 +155,7 @@ class Resize(Layer[ResizeFields]):
             )
         gathers, weights = [], []
         for (columns, across), (rows, down) in product(sides[1], sides[0]):
-            gathers.append(self.gather(moves=(rows, columns)))
+            gathers.append(self.gather(moves=(columns, rows)))
             weights.append((down, across))
         return gathers, FloatBlend((Operand(type),) * len(gathers), tuple(weights))
 
@@ -174,7 +174,7 @@ class Resize(Layer[ResizeFields]):
         for (rows, down), (columns, across) in product(self._neighbours(0), self._neighbours(1)):
             weights = Parameter(np.outer(down, across)[None].astype(object))
             stages = (*centred, Scale(multiplier=weights), MovePoint(2 * self.bits))
-            gathers.append(self.gather(moves=(rows, columns)))
+            gathers.append(self.gather(moves=(columns, rows)))
             operands.append(Operand(source.type, stages))
         return gathers, Map(tuple(operands))
 
@@ -191,7 +191,7 @@ class Resize(Layer[ResizeFields]):
     def lower(self) -> Datapath:
         rows, columns = self.positions
         if self.fields.mode == "nearest":
-            return self.only_moving((Take(1, np.array(rows)), Take(2, np.array(columns))))
+            return self.only_moving((Take(2, np.array(columns)), Take(1, np.array(rows))))
         shape = (self.source.shape[0], len(rows), len(columns))
         return (self.finish.node(*self._blend, shape),)
 

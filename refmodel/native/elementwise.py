@@ -11,8 +11,7 @@ from refmodel.native import machine
 from refmodel.native.ir import Function, Rows
 from refmodel.native.tracing import Constants, DType, NotTraceableError, Ops, trace
 
-_LANES = (16, 4, 1)  # a row takes the most that it has room for
-_NEAR = 2  # a stride of up to this many elements is compiled in
+_LANES = (16, 8, 4, 1)  # a row takes the most that it has room for
 
 
 class Elementwise:
@@ -57,8 +56,8 @@ class Elementwise:
 
 
 def _step(x: Array) -> int | None:
-    """The bytes from one column to the next, if they are few."""
-    return x.strides[3] if 0 <= x.strides[3] <= _NEAR * x.itemsize else None
+    """The elements from one column to the next, if there is a quicker way to load those."""
+    return next((step for step in (0, 1, 2) if x.strides[3] == step * x.itemsize), None)
 
 
 @cache
@@ -74,10 +73,14 @@ def _kernel(ops: Ops, lanes: int, steps: tuple[int | None, ...]) -> machine.Kern
         return [code.at(p, (index, s[axis])) for p, (_, s) in zip(pointers, arrays, strict=True)]
 
     def loaded(n: int, pointer: str) -> str:
-        step = steps[n]
-        if step == dtypes[n].itemsize:
-            return code.load(pointer, dtypes[n])
-        return code.load_apart(pointer, arrays[n][1][3] if step is None else step, dtypes[n])
+        match steps[n]:
+            case 0:
+                return code.splat(code.read(pointer, dtypes[n]), dtypes[n])
+            case 1:
+                return code.load(pointer, dtypes[n])
+            case 2:
+                return code.load_alternate(pointer, dtypes[n])
+        return code.load_apart(pointer, arrays[n][1][3], dtypes[n])
 
     with code.loop(cases) as case, code.loop(channels) as channel:
         constants = Rows(table, code.at(table, (channel, row_bytes)))

@@ -145,7 +145,14 @@ class Function:
     def load(self, pointer: str, dtype: DType) -> str:
         return self._let(f"load {self._vector(dtype)}, ptr {pointer}, align 1")
 
-    def load_apart(self, pointer: str, stride: str | int, dtype: DType) -> str:
+    def load_alternate(self, pointer: str, dtype: DType) -> str:
+        """Every other element. The two loads overlap, so that none is read past the last."""
+        lanes = self.lanes
+        parts = (self.load(self.at(pointer, (n, dtype.itemsize)), dtype) for n in (0, lanes - 1))
+        chosen = [*range(0, lanes, 2), *range(lanes + 1, 2 * lanes, 2)]
+        return self._picked(self._vector(dtype), chosen, *parts)
+
+    def load_apart(self, pointer: str, stride: str, dtype: DType) -> str:
         vector, found = self._vector(dtype), "poison"
         for lane in range(self.lanes):
             value = self.read(self.at(pointer, (lane, stride)), dtype)
@@ -233,7 +240,7 @@ class Function:
         negative = self._let(f"sub {vector} zeroinitializer, {parts[0]}")
         return self._call(f"ssub.sat.v{self.lanes}i16", vector, total, negative)
 
-    def _picked(self, vector: str, lanes: range, first: str, second: str = "poison") -> str:
+    def _picked(self, vector: str, lanes: Sequence[int], first: str, second: str = "poison") -> str:
         """These lanes of two vectors that lie end to end."""
         mask = f"<{len(lanes)} x i32> <{', '.join(f'i32 {n}' for n in lanes)}>"
         return self._let(f"shufflevector {vector} {first}, {vector} {second}, {mask}")

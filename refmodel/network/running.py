@@ -24,7 +24,9 @@ def run(network: Network, x: Any, outputs: str | Iterable[str] | None = None) ->
         raise InputError("outputs is empty; name a layer, or leave it out to keep them all")
     inputs = network.checked(x)
     cases = len(inputs["input"])
-    step = even_batches(cases, network.cases_in(_BATCH_VALUES))
+    step = even_batches(
+        cases, min(max(cases, network.batch_cases), network.cases_in(_BATCH_VALUES))
+    )
     kept = {
         layer.name: np.empty(
             (cases, *layer.output.shape),
