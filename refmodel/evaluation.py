@@ -69,13 +69,13 @@ def evaluate(
         )
 
     def score(batch: Batch) -> tuple[int, int, int]:
-        scores = network.forward(batch.make())[last.name].reshape(-1, classes)
+        scores = network.forward(batch.make(), [last.name])[last.name].reshape(-1, classes)
         right = scores.argmax(axis=1) == answers[batch.cases.start : batch.cases.stop]
         tied = (scores == scores.max(axis=1, keepdims=True)).sum(axis=1) > 1
         return int(right.sum()), len(scores), int(tied.sum())
 
     chosen, counts = source.select(first_case, cases), np.zeros(3, np.int64)
-    for found in each(score, source.batches(chosen, network.batch_cases)):
+    for found in each(score, source.batches(chosen, network.run_cases(len(chosen)))):
         counts += found
         if progress:
             progress(int(counts[1]), len(chosen))

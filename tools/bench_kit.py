@@ -1,10 +1,12 @@
 """What the benchmarks share: timing, running the command, and the networks."""
 
 import os
+import random
 import subprocess
 import sys
 import time
 from collections.abc import Callable, Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,6 +17,30 @@ import refmodel
 from refmodel import seeded
 
 Table = dict[str, Any]
+Row = tuple[object, ...]
+DRAWS = random.Random()
+"""Shapes are drawn afresh for each run, so that nothing is tuned to them."""
+
+
+class Race(NamedTuple):
+    job: str
+    peer: str
+    ours: float
+    theirs: float
+    target: float | None
+    """The least that the ratio may be."""
+
+    def ratio(self) -> float:
+        return self.theirs / self.ours
+
+
+def by_ratio(low: int, high: int) -> int:
+    """A number in this range, drawn so that each doubling is as likely as the next."""
+    return round(low * (high / low) ** DRAWS.random())
+
+
+def judged(figure: str, is_met: bool) -> str:
+    return figure if is_met else f"{figure}, MISSED"
 
 
 def best(work: Callable[[], object], repeats: int = 5) -> float:
@@ -62,6 +88,13 @@ def command(*arguments: object, statuses: Sequence[int] = (0,)) -> Run:
     return process("-m", "refmodel", *arguments, statuses=statuses)
 
 
+@cache
+def readme_seconds(work: Path) -> float:
+    """The README's command, which longer jobs are measured by."""
+    line = ("gen-vectors", "--layer", "conv1", "--out", work / "readme")
+    return min(command(*line).seconds for _ in range(5))
+
+
 def data_folder() -> Path:
     folder = os.environ.get("REFMODEL_TEST_DATA")
     if not folder:
@@ -78,6 +111,14 @@ def network_file(path: Path, shape: Sequence[int], type: str, *layers: Table) ->
 def random_input(network: refmodel.Network, cases: int) -> np.ndarray:
     spec = network.specs["input"]
     return seeded.integers("bench", spec.type.range, (cases, *spec.shape)).astype(spec.type.dtype)
+
+
+def random_inputs(network: refmodel.Network, cases: int) -> dict[str, np.ndarray]:
+    """With any tensors that differ from case to case."""
+    inputs = {"input": random_input(network, cases)}
+    for name, tensor in network.varying.items():
+        inputs[name] = seeded.integers(name, network.held_by(name), (cases, *tensor.values.shape))
+    return inputs
 
 
 def conv(filters: int, kernel: int, weights: str, output: str, **keys: Any) -> Table:

@@ -3,16 +3,21 @@
 import ctypes
 import hashlib
 import json
+import os
 import shutil
 import subprocess
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
+from unittest.mock import patch
 
 import numpy as np
 from bench_kit import (
+    DRAWS,
+    Race,
     best,
+    by_ratio,
     command,
     conv,
     data_folder,
@@ -26,53 +31,95 @@ import refmodel
 from refmodel.waveforms.loading import load
 from refmodel.waveforms.request import Probe, Request
 
-
-class Race(NamedTuple):
-    job: str
-    peer: str
-    ours: float
-    theirs: float
-    target: float | None
-    """The least that theirs / ours may be."""
-
-
 _C_LOOP = """
 #include <stdint.h>
-enum { C = 64, SIZE = 56, K = 3 };
-void conv(int cases, const int16_t x[][C][SIZE + 2][SIZE + 2], const int16_t w[C][C][K][K],
-          int16_t y[][C][SIZE][SIZE]) {
+enum { PADDED = SIZE + K / 2 * 2, OUT = (PADDED - K) / STRIDE + 1 };
+void conv(int cases, const int16_t x[][C][PADDED][PADDED], const int16_t w[D][C][K][K],
+          int16_t y[][D][OUT][OUT]) {
   for (int n = 0; n < cases; n++)
-    for (int d = 0; d < C; d++)
-      for (int h = 0; h < SIZE; h++)
-        for (int v = 0; v < SIZE; v++) {
+    for (int d = 0; d < D; d++)
+      for (int h = 0; h < OUT; h++)
+        for (int v = 0; v < OUT; v++) {
           int32_t acc = 0;
           for (int c = 0; c < C; c++)
             for (int i = 0; i < K; i++)
               for (int j = 0; j < K; j++) {
-                acc += (x[n][c][h + i][v + j] * w[d][c][i][j] + (1 << 14)) >> 15;
+                int32_t product = x[n][c][h * STRIDE + i][v * STRIDE + j] * w[d][c][i][j];
+                acc += (product + (1 << (SHIFT - 1))) >> SHIFT;
                 acc = acc > 32767 ? 32767 : acc < -32768 ? -32768 : acc;
               }
           y[n][d][h][v] = acc;
         }
 }
 """
+_FIRST_CALL = """import sys, time, numpy, refmodel
+network, x = refmodel.load(sys.argv[1]), numpy.load(sys.argv[2])
+start = time.perf_counter()
+refmodel.run(network, x)
+print(time.perf_counter() - start)"""
 _PAD = ((0, 0), (0, 0), (1, 1), (1, 1))
+_DRAWN_SHAPES = 8
+
+
+class _Conv(NamedTuple):
+    """By the names in the C loop."""
+
+    C: int = 64
+    D: int = 64
+    SIZE: int = 56
+    K: int = 3
+    STRIDE: int = 1
+    SHIFT: int = 15
+
+    @classmethod
+    def drawn(cls) -> "_Conv":
+        kernel, stride = DRAWS.choice((1, 3, 3, 5)), DRAWS.choice((1, 1, 2))
+        channels = by_ratio(3 if kernel > 1 else 16, 256)
+        return cls(channels, by_ratio(6, 256), by_ratio(7, 112), kernel, stride)
+
+    def __str__(self) -> str:
+        maps = f"{self.C} to {self.D} channels of {self.SIZE}x{self.SIZE}"
+        return f"{maps}, {self.K}x{self.K}, stride {self.STRIDE}"
 
 
 def saturating(work: Path) -> Iterator[Race]:
-    layer = conv(64, 3, "s16f15", "s16f8", accumulator={"type": "s16f8"})
-    network = refmodel.load(network_file(work / "saturating.toml", [64, 56, 56], "s16f8", layer))
-    x, weights = random_input(network, 8), network["conv1"].tensors["weights"].values
+    usual = _against_c(work, _Conv(), "16-bit conv, rounding and saturating at each step", 25)
+    yield usual
+    with patch.dict(os.environ, XDG_CACHE_HOME=str(work / "cache")):
+        files = work / "saturating.toml", work / "x.npy"
+        first, *later = (float(process("-c", _FIRST_CALL, *files).output) for _ in range(4))
+    yield Race(
+        "The same in a new process, with an empty cache", "C loop", first, usual.theirs, None
+    )
+    yield Race("The same in a new process, from then on", "C loop", min(later), usual.theirs, 3)
+    shapes = [_Conv.drawn() for _ in range(_DRAWN_SHAPES)]
+    drawn = sorted((_against_c(work, each, str(each), 25) for each in shapes), key=Race.ratio)
+    for word, race in (("worst", drawn[0]), ("median", drawn[len(drawn) // 2])):
+        yield race._replace(job=f"The {word} of {len(drawn)} drawn shapes: {race.job}")
+    yield _against_c(work, _Conv(SHIFT=8), "The first shape, with terms of 23 bits", 25)
+
+
+def _against_c(work: Path, shape: _Conv, job: str, target: float) -> Race:
+    """On as many cases as make about a billion products, or 16 million values."""
+    keys = {"accumulator": {"type": "s16f8"}, "stride": shape.STRIDE}
+    layer = conv(shape.D, shape.K, f"s16f{shape.SHIFT}", "s16f8", **keys)
+    size = [shape.C, shape.SIZE, shape.SIZE]
+    network = refmodel.load(network_file(work / "saturating.toml", size, "s16f8", layer))
+    output, values = network.specs["conv1"], max(spec.size for spec in network.specs.values())
+    cases = max(min(10**9 // refmodel.show(network)["macs"], 2**24 // values), 1)
+    x, weights = random_input(network, cases), network["conv1"].tensors["weights"].values
+    np.save(work / "x.npy", x)
     (work / "loop.c").write_text(_C_LOOP)
+    library = work / f"loop-{'-'.join(map(str, shape))}.so"
     flags = ["-O3", "-march=native", "-shared", "-fPIC"]
-    subprocess.run(["gcc", *flags, work / "loop.c", "-o", work / "loop.so"], check=True)
-    arrays = np.pad(x, _PAD), weights, np.empty_like(x)
+    flags += [f"-D{name}={value}" for name, value in shape._asdict().items()]
+    subprocess.run(["gcc", *flags, work / "loop.c", "-o", library], check=True)
+    padded = np.pad(x, ((0, 0), (0, 0), *[(shape.K // 2,) * 2] * 2))
+    arrays = padded, weights, np.empty((cases, *output.shape), np.int16)
     pointers = [array.ctypes.data_as(ctypes.c_void_p) for array in arrays]
-    theirs = best(lambda: ctypes.CDLL(work / "loop.so").conv(len(x), *pointers), 3)
-    first = best(lambda: require_equal(refmodel.run(network, x)["conv1"], arrays[2], "C loop"), 1)
-    job = "16-bit conv, rounding and saturating at each step"
-    yield Race(job, "C loop", best(lambda: refmodel.run(network, x), 10), theirs, 25)
-    yield Race("The same, first call, with compiling", "C loop", first, theirs, None)
+    theirs = best(lambda: ctypes.CDLL(library).conv(cases, *pointers), 3)
+    require_equal(refmodel.run(network, x)["conv1"], arrays[2], "C loop")
+    return Race(job, "C loop", best(lambda: refmodel.run(network, x), 10), theirs, target)
 
 
 def exact(work: Path) -> Iterator[Race]:
@@ -138,55 +185,6 @@ def digits(work: Path) -> Iterator[Race]:
     )
 
 
-def litert(work: Path) -> Iterator[Race]:
-    for name, file in (("ResNet-8", "pretrainedResnet_quant"), ("DS-CNN", "kws_ref_model")):
-        yield from _litert(name, data_folder() / f"models/{file}.tflite", work / file)
-
-
-def _litert(name: str, model: Path, out: Path) -> Iterator[Race]:
-    from ai_edge_litert.interpreter import Interpreter, OpResolverType
-
-    network = refmodel.import_model(model, out).network
-    x = random_input(network, 200)
-    ours = best(lambda: refmodel.run(network, x))
-    last = refmodel.run(network, x)[network.layers[-1].name].reshape(len(x), -1)
-    kernels = {"reference": OpResolverType.BUILTIN_REF, "default": OpResolverType.AUTO}
-    for kind, resolver in kernels.items():
-        runtime = Interpreter(
-            str(model),
-            experimental_op_resolver_type=resolver,
-            experimental_preserve_all_tensors=kind == "reference",
-        )
-        port = runtime.get_input_details()[0]["index"]
-        runtime.resize_tensor_input(port, x.transpose(0, 2, 3, 1).shape)
-        runtime.allocate_tensors()
-        runtime.set_tensor(port, np.ascontiguousarray(x.transpose(0, 2, 3, 1)))
-        theirs = best(runtime.invoke, 3)
-        if kind == "reference":
-            logits = runtime._get_ops_details()[-1]["inputs"][0]  # what the softmax reads
-            require_equal(last, runtime.get_tensor(logits), name)
-            yield Race(f"{name}, 200 inputs", "LiteRT's reference kernels", ours, theirs, 2)
-            reference = theirs
-        else:
-            yield Race(
-                "The same", "LiteRT's default kernels, whose bits differ", ours, theirs, None
-            )
-    job, target = f"{name}, by `export-c` at `-O2`", 2 if name == "ResNet-8" else None
-    in_c = _c_model(network, x, last, out / "c")
-    yield Race(job, "LiteRT's reference kernels", in_c, reference, target)
-
-
-def _c_model(network: refmodel.Network, x: np.ndarray, expected: np.ndarray, out: Path) -> float:
-    refmodel.export_c(network, out)
-    flags = ["-O2", "-shared", "-fPIC"]
-    subprocess.run(["gcc", *flags, out / "refmodel.c", "-o", out / "model.so"], check=True)
-    run = ctypes.CDLL(out / "model.so").refmodel_run
-    inputs, outputs = x.astype(np.int64, order="C"), np.zeros(expected.shape, np.int64)
-    seconds = best(lambda: [run(a.ctypes, b.ctypes) for a, b in zip(inputs, outputs, strict=True)])
-    require_equal(outputs, expected, "the C model")
-    return seconds
-
-
 _VCD_BYTES = 200_000_000
 _LOAD = """import os, sys, pywellen
 waveform = pywellen.Waveform(sys.argv[1])
@@ -226,4 +224,4 @@ def _write_vcd(path: Path, others: int) -> np.ndarray:
     return data[valid]
 
 
-RACES = (saturating, exact, cold, digits, litert, waveform)
+RACES = (saturating, exact, cold, digits, waveform)

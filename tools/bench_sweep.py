@@ -9,12 +9,16 @@ from pathlib import Path
 
 import numpy as np
 from bench_kit import (
+    DRAWS,
+    Row,
     best,
     command,
     conv,
     data_folder,
+    judged,
     network_file,
-    random_input,
+    random_inputs,
+    readme_seconds,
     require_equal,
     resnet18,
 )
@@ -24,7 +28,6 @@ from refmodel import memory, seeded
 from refmodel.fixed import NumberType
 from refmodel.order import Order
 
-Row = tuple[object, ...]
 _TEXT_FORMATS = ("hex", "bin", "dec", "real", "coe", "mif", "ihex", "c")
 _WORDS = (
     ("u8f8", 1),
@@ -79,6 +82,12 @@ def _read(path: Path, storage: memory.Storage) -> list[np.ndarray]:
 _SUM = partial(conv, 48, 3, "s16f15", "s16f4")
 _Q16 = partial(conv, 48, 3, "s32f16", "s32f-14")
 _POOL = {"op": "pool", "kernel": 3, "stride": 2, "padding": 1}
+_NESTED = {
+    "loop_order": "depth,height,width,channel/2,i,j,channel%2",
+    "levels": [{"loops": "channel%2", "bits": 15}, {"loops": "i,j", "adder": "tree", "bits": 17}],
+}
+_TRANSPOSED = {"op": "transposed_conv", "padding": 1}
+_TWICE = ["input", "input"]
 _LAYERS = {
     "conv, 8 bits": ("u8", conv(48, 3, "s8f7", "s8f-4", activation="relu")),
     "conv, 12 bits, stride 2": ("s12f6", conv(48, 5, "s12f11", "s12f1", stride=2)),
@@ -102,23 +111,41 @@ _LAYERS = {
     "requantize": ("s20f10", {"op": "requantize", "output": {"type": "s12f3"}}),
     "add": ("s12", {"op": "add", "inputs": ["input", "input"], "output": {"type": "s12"}}),
     "flatten": ("s12", {"op": "flatten", "order": "hwc"}),
+    "conv, nested sums": ("s8", conv(48, 3, "s8f7", "s8f-2", **_NESTED)),
+    "conv, weights for each case": ("s8", conv(48, 3, "s8f7", "s8f-4", per_case=["weights"])),
+    "transposed conv": ("s8", conv(48, 4, "s8f7", "s8f-3", stride=2) | _TRANSPOSED),
+    "multiply": ("s8f4", {"op": "multiply", "inputs": _TWICE, "output": {"type": "s8f2"}}),
+    "concat": ("s8", {"op": "concat", "inputs": _TWICE}),
+    "slice": ("s8", {"op": "slice", "channel": [0, 20]}),
+    "resize, nearest": ("s8", {"op": "resize", "mode": "nearest", "scale": 2}),
+    "resize, bilinear": ("s8", {"op": "resize", "mode": "bilinear", "scale": 2}),
+    "softmax": ("s8f4", {"op": "softmax", "output": {"type": "u8f8"}}),
+    "argmax": ("s8", {"op": "argmax"}),
 }
 
 
 def layers(work: Path) -> Iterator[Row]:
-    """Single layers with 48 channels. Small is one 8x8 case, and large is eight 40x40 cases."""
-    yield ("Layer", "`run`, small, ms", "`run`, large, ms", "GMAC/s", "`gen-vectors`, large, s")
+    """Single layers with 48 channels. Small is one 8x8 case, and large is eight of about 40x40."""
+    yield (
+        "Layer",
+        "`run`, small, ms",
+        "`run`, large, ms",
+        "GMAC/s",
+        "`gen-vectors`, s",
+        "Against the README's",
+    )
     for name, (type, layer) in _LAYERS.items():
-        times = []
-        for size, cases in ((8, 1), (40, 8)):
-            path = network_file(work / "layer.toml", [48, size, size], type, layer)
+        times, rows = [], DRAWS.randint(25, 64)
+        for size, cases in (((8, 8), 1), ((rows, round(40 * 40 / rows)), 8)):
+            path = network_file(work / "layer.toml", [48, *size], type, layer)
             network = refmodel.load(path)
-            run = partial(refmodel.run, network, random_input(network, cases))
+            run = partial(refmodel.run, network, random_inputs(network, cases))
             times.append(best(run, 1) if best(run, 1) > 1 else best(run, 8))
         macs = refmodel.show(network)["macs"] * cases
         whole = command("gen-vectors", "--net", path, "--out", work / "layer").seconds
-        rate = f"{macs / times[1] / 1e9:.2f}" if macs else ""
-        yield (name, f"{times[0] * 1e3:.2f}", f"{times[1] * 1e3:.1f}", rate, f"{whole:.1f}")
+        rate, ratio = f"{macs / times[1] / 1e9:.1f}" if macs else "", whole / readme_seconds(work)
+        waits = f"{whole:.1f}", judged(f"{ratio:.1f}x", ratio <= 6)
+        yield name, f"{times[0] * 1e3:.2f}", f"{times[1] * 1e3:.1f}", rate, *waits
 
 
 def commands(work: Path) -> Iterator[Row]:
@@ -220,6 +247,35 @@ def diagnosis(work: Path) -> Iterator[Row]:
         yield (name if net == "lenet5" else "64-channel 56x56 conv", *(f"{t:.1f}" for t in times))
 
 
+def video(work: Path) -> Iterator[Row]:
+    """A conv from 3 to 16 channels. Each job is to fit in 1 GB, and a diagnosis in 6x a match."""
+    yield "Job", "720p", "1080p"
+    layer = conv(16, 3, "s8f7", "s8f-2", bias={"type": "s16f7"})
+    cells: dict[str, list[str]] = {}
+    for size in ([720, 1280], [1080, 1920]):
+        net, out = network_file(work / "video.toml", [3, *size], "u8", layer), work / "video"
+        runs = {"`gen-vectors`": command("gen-vectors", "--net", net, "--out", out)}
+        runs["`qualify`"] = command("qualify", out, statuses=(0, 1))
+        runs["`report`"] = command("report", out, "--out", work / "video.html")
+        dump = shutil.copy(out / "conv1.output.hex", work / "right.hex")
+        match = runs["`compare`, a match"] = command("compare", out, dump)
+        inputs = ("--input", out / "input.hex", "--no-check", "--out", work / "wrong")
+        faults = ["--set", "conv1.output.rounding=floor", "--set", "conv1.bias=none"]
+        for name, count in (("one fault", 1), ("two faults", 2)):
+            command("gen-vectors", "--net", out, *faults[: 2 * count], *inputs)
+            run = command("compare", out, work / "wrong/conv1.output.hex", "--json", statuses=(1,))
+            found = [c for c in json.loads(run.output)["causes"] if c["explanation"] == 1]
+            require_equal(len(found), count, f"the causes of {name}")
+            runs[f"`compare`, {name}"] = run
+        for name, run in runs.items():
+            ratio = run.seconds / match.seconds if "fault" in name else 0
+            cell = f"{run.seconds:.1f} s, {run.megabytes:.0f} MB" + (
+                f", {ratio:.1f}x" if ratio else ""
+            )
+            cells.setdefault(name, []).append(judged(cell, run.megabytes <= 1024 and ratio <= 6))
+    yield from ((name, *row) for name, row in cells.items())
+
+
 def scaling(work: Path) -> Iterator[Row]:
     """Ten times the cases of `lenet5`: time may grow 11x, and peak memory 1.5x."""
     yield ("Command", "5,000 cases", "50,000 cases", "time", "memory")
@@ -238,4 +294,4 @@ def scaling(work: Path) -> Iterator[Row]:
         yield (f"`{name}`", *sizes, *growth)
 
 
-SWEEPS = (formats, layers, commands, diagnosis, scaling)
+SWEEPS = (formats, layers, commands, diagnosis, video, scaling)

@@ -36,16 +36,17 @@ class _Axis(NamedTuple):
         """Taps that are a multiple of `period` apart share a plane."""
         places = [divmod(tap * slide.dilation, period) for tap in range(slide.kernel)]
         starts = sorted({start for _, start in places})
-        reach = places[-1][0]
-        length, planes, shared = slide.outputs + reach, [], reach
+        pitch, planes = slide.outputs, []
         for start in starts:
+            length = slide.outputs + max(far for far, own in places if own == start)
             first = min(max(-((start - slide.before) // slide.stride), 0), length)
             source = range(start - slide.before + first * slide.stride, slide.size, slide.stride)
             source = source[: length - first]
             stop = first + len(source)
             planes.append((slice(source.start, source.stop, source.step), slice(first, stop)))
-            shared = min(shared, first, length - stop)  # padding that ends one row starts the next
-        return cls(length - shared, planes, [(starts.index(s), far) for far, s in places])
+            # The padding that starts one row also ends the row before it.
+            pitch = max(pitch, length - min(first, length - stop))
+        return cls(pitch, planes, [(starts.index(start), far) for far, start in places])
 
 
 class Planes:

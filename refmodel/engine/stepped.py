@@ -12,7 +12,7 @@ from refmodel.datapath import Bounds, Chain, Reduce, carrier, casts
 from refmodel.engine.adders import Accumulator, InnerLevel
 from refmodel.engine.effort import CALL_COST, Effort
 from refmodel.engine.folds import Loop
-from refmodel.engine.fractional import in_q15
+from refmodel.engine.fractional import fractional_loop
 from refmodel.fixed import Array, Range, Rounding
 from refmodel.native import Fold, Folding, NotTraceableError
 
@@ -106,7 +106,8 @@ class SteppedSum:
             weights=weights.astype(weight_dtype),
             cell_dtype=cell_dtype,
         )
-        return in_q15(sum, Loop(fold, lambda values: values.astype(cell_dtype, copy=False)))
+        usual = Loop(fold, lambda values: values.astype(cell_dtype, copy=False))
+        return fractional_loop(sum, fold) or usual
 
     def _step(self, total: Any, cells: list[Any], weights: list[Any]) -> Any:
         """One step, with a value for each slot. After the weights comes whether it spills."""

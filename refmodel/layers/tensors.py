@@ -55,7 +55,8 @@ def quantise(reals: Array, fraction: int, rounding: Rounding = Rounding.HALF_UP)
 
 def narrowed(values: Array, type: NumberType) -> Array:
     """The same integers in the type's own dtype. One that does not fit is an error."""
-    if not type.range.covers(Range.of(values)):
+    always_fits = values.dtype == type.dtype and type.bits == 8 * values.itemsize
+    if not always_fits and not type.range.covers(Range.of(values)):
         outside = (values < type.range.low) | (values > type.range.high)
         at = tuple(int(n) for n in np.argwhere(outside)[0])
         real = f" ({type.real(values[at])})" if type.fraction else ""

@@ -11,6 +11,7 @@ import numpy as np
 from pydantic import StrictInt
 
 from refmodel import limits
+from refmodel.engine.threads import even_batches
 from refmodel.errors import InputError, located, unknown_name
 from refmodel.fixed import Array, MapSpec, NumberType, Overflow, Range
 from refmodel.layers import OPS
@@ -40,6 +41,7 @@ Document = dict[str, Any]
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
 _INPUT = re.compile(r"input\d*", re.IGNORECASE)
 _BATCH_VALUES = 1 << 19  # in a batch's largest map, enough to drown Python's share of the time
+_RUN_VALUES = 1 << 22  # the same, where all the rest is compiled
 _BATCH_STEPS = 1 << 24  # of stepped sums, which are slow to check, so that the cores share them
 
 
@@ -200,16 +202,20 @@ class Network:
 
     @property
     def batch_cases(self) -> int:
-        """How many cases to compute at a time."""
+        """How many cases to compute, check and write at a time."""
         sums = [(layer.sum, layer.output.size) for layer in self.layers if layer.sum]
         steps = sum(size * each.steps.size for each, size in sums if not each.inside.is_linear)
-        return min(self.cases_in(_BATCH_VALUES), max(_BATCH_STEPS // max(steps, 1), 1))
+        return max(min(_BATCH_VALUES // self._largest, _BATCH_STEPS // max(steps, 1)), 1)
 
-    def cases_in(self, values: int) -> int:
-        """How many cases give its largest map this many values."""
+    def run_cases(self, cases: int) -> int:
+        """How many of these cases to take at a time, if they are only to be computed."""
+        most = max(min(_RUN_VALUES // self._largest, max(cases, self.batch_cases)), 1)
+        return even_batches(cases, most)
+
+    @property
+    def _largest(self) -> int:
         sizes = [spec.size for spec in self.specs.values()]
-        sizes += [tensor.values.size for tensor in self.varying.values()]
-        return max(values // max(sizes), 1)
+        return max(*sizes, *(tensor.values.size for tensor in self.varying.values()))
 
     def forward(self, inputs: Maps, until: Iterable[str] | None = None) -> Maps:
         """The inputs and the layers' outputs for one batch. It trusts its arguments.

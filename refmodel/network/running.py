@@ -5,12 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from refmodel.engine.copying import copy
-from refmodel.engine.threads import each, even_batches
+from refmodel.engine.copying import blank, copy
+from refmodel.engine.threads import each
 from refmodel.errors import InputError
 from refmodel.network.graph import Maps, Network
-
-_BATCH_VALUES = 1 << 22  # in a batch's largest map; compiled layers leave Python a small share
 
 
 def run(network: Network, x: Any, outputs: str | Iterable[str] | None = None) -> Maps:
@@ -24,13 +22,11 @@ def run(network: Network, x: Any, outputs: str | Iterable[str] | None = None) ->
         raise InputError("outputs is empty; name a layer, or leave it out to keep them all")
     inputs = network.checked(x)
     cases = len(inputs["input"])
-    step = even_batches(
-        cases, min(max(cases, network.batch_cases), network.cases_in(_BATCH_VALUES))
-    )
+    step = network.run_cases(cases)
     kept = {
-        layer.name: np.empty(
+        layer.name: blank(
             (cases, *layer.output.shape),
-            np.uint64 if layer.output.type.range.high >> 63 else np.int64,
+            np.dtype(np.uint64 if layer.output.type.range.high >> 63 else np.int64),
         )
         for layer in layers
     }

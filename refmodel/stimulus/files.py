@@ -205,7 +205,7 @@ class UserInputs:
 
     def batches(self, cases: range, size: int) -> Iterator[Batch]:
         # Several files are read in step only if each gives the same number of cases at a time.
-        size = min(size, self._entry.batch_cases) if len(self._files) == 1 else 1
+        size = min(size, self._entry.run_cases(len(cases))) if len(self._files) == 1 else 1
         at = cases.start
         for parts in zip(
             *(_read(files, cases, size) for files in self._files.values()), strict=True

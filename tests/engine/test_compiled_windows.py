@@ -54,7 +54,12 @@ def test_any_geometry(size, kernel, stride, dilation, before, after, data):
 
 @pytest.mark.parametrize(
     ("cells", "weights", "dropped", "bits"),
-    [(16, 16, 15, 16), (16, 16, 15, 13), (12, 14, 9, 16), (12, 14, 8, 16), (16, 16, 16, 16)],
+    [
+        *((16, 16, 15, bits) for bits in (13, 16, 17)),
+        *((12, 14, dropped, 16) for dropped in (8, 9)),
+        *((16, 16, 1, bits) for bits in (30, 31)),
+        (16, 16, 16, 16),
+    ],
 )
 def test_saturating_sums_of_16_bits_at_the_ends_of_their_operands(cells, weights, dropped, bits):
     rng = np.random.default_rng(1)
