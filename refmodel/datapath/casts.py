@@ -19,61 +19,40 @@ from refmodel.fixed import (
     RoundingRule,
 )
 
-FLOOR, CEIL, TOWARD_ZERO, AWAY_FROM_ZERO, HALF_UP = range(5)
-HALF_DOWN, HALF_AWAY, HALF_TOWARD_ZERO, HALF_EVEN, TO_ODD, HALF_ODD = range(5, 11)
-KEEP, SATURATE, WRAP, ZERO, KEEP_SIGN = range(5)
 
-ROUNDING_CODES: dict[RoundingRule, int] = {mode: code for code, mode in enumerate(Rounding)}
-
-
-def overflow_code(cast: Cast) -> int:
-    if cast.saturates:
-        return SATURATE
-    if cast.overflow is Overflow.ZERO:
-        return ZERO
-    return KEEP_SIGN if cast.overflow is Overflow.KEEP_SIGN and cast.type.signed else WRAP
-
-
-def nudge(values: Any, floor: Any, half: Any, mode: int) -> Any:
-    """Add what makes a shift right round by `mode`. `half` is half of the step that it leaves.
-
-    `floor` is the values after that shift; only HALF_EVEN and HALF_ODD look at it.
-    """
-    if mode == FLOOR:
-        return values
-    if mode == HALF_UP:
-        return values + half
-    if mode == HALF_DOWN:
-        return values + (half - 1)
-    if mode == HALF_AWAY:
-        return values + half - (values < 0)
-    if mode == HALF_TOWARD_ZERO:
-        return values + (half - 1) + (values < 0)
-    if mode == HALF_EVEN:
-        return values + (half - 1) + (floor & 1)
-    if mode == HALF_ODD:
-        return values + half - (floor & 1)
+def _nudged(values: Array, shift: Array, mode: Rounding) -> Any:
+    """With what makes a shift right round by `mode` added."""
+    half = 1 << shift - 1
     dropped = 2 * half - 1
-    if mode == CEIL:
-        return values + dropped
-    if mode == TOWARD_ZERO:
-        return values + (values < 0) * dropped
-    if mode == AWAY_FROM_ZERO:
-        return values + (values >= 0) * dropped
-    return values | ((values & dropped) + dropped)  # TO_ODD: the carry is the sticky bit
+    match mode:
+        case Rounding.FLOOR:
+            return values
+        case Rounding.HALF_UP:
+            return values + half
+        case Rounding.HALF_DOWN:
+            return values + (half - 1)
+        case Rounding.HALF_AWAY:
+            return values + half - (values < 0)
+        case Rounding.HALF_TOWARD_ZERO:
+            return values + (half - 1) + (values < 0)
+        case Rounding.HALF_EVEN:
+            return values + (half - 1) + (values >> shift & 1)
+        case Rounding.HALF_ODD:
+            return values + half - (values >> shift & 1)
+        case Rounding.CEIL:
+            return values + dropped
+        case Rounding.TOWARD_ZERO:
+            return values + (values < 0) * dropped
+        case Rounding.AWAY_FROM_ZERO:
+            return values + (values >= 0) * dropped
+        case Rounding.TO_ODD:
+            return values | ((values & dropped) + dropped)  # the carry is the sticky bit
 
 
-def limit(values: Any, low: Any, high: Any, mode: int) -> Any:
-    """Bring values into low..high."""
-    if mode == SATURATE:
-        return np.minimum(np.maximum(values, low), high)
-    if mode == WRAP:
-        return ((values - low) & (high - low)) + low
-    if mode == ZERO:
-        return values * ((values >= low) & (values <= high))
-    if mode == KEEP_SIGN:
-        return (values & high) + (values < 0) * low
-    return values
+def wraps(cast: Cast) -> bool:
+    """An unsigned type has no sign to keep."""
+    keeps_no_sign = cast.overflow is Overflow.KEEP_SIGN and not cast.type.signed
+    return cast.overflow is Overflow.WRAP or keeps_no_sign
 
 
 def add_saturating(sums: Any, terms: Any, low: Any, high: Any) -> Any:
@@ -94,8 +73,7 @@ def shift_right(values: Array, shift: Array, mode: RoundingRule) -> Array:
         usual, negative = (constant(n, values.dtype) for n in (mode.add, mode.add_negative))
         nudged = values + np.where(values < 0, negative, usual)
     else:
-        floor = values >> shift if mode in (Rounding.HALF_EVEN, Rounding.HALF_ODD) else values
-        nudged = nudge(values, floor, 1 << (shift - 1), ROUNDING_CODES[mode])
+        nudged = _nudged(values, shift, mode)
     rounded: Array = nudged >> shift
     return rounded
 
@@ -129,8 +107,14 @@ def overflow_rule(cast: Cast | None, dtype: np.dtype[Any], what: str) -> Callabl
         return lambda values: values
     if cast.overflow is Overflow.ERROR:
         return partial(_require_in_range, cast, what)
-    low, high, mode = (*(constant(end, dtype) for end in cast.range), overflow_code(cast))
-    return lambda values: limit(values, low, high, mode)
+    low, high = (constant(end, dtype) for end in cast.range)
+    if cast.saturates:
+        return lambda values: np.minimum(np.maximum(values, low), high)
+    if wraps(cast):
+        return lambda values: ((values - low) & (high - low)) + low
+    if cast.overflow is Overflow.ZERO:
+        return lambda values: values * ((values >= low) & (values <= high))
+    return lambda values: (values & high) + (values < 0) * low
 
 
 def wrap(values: Array, type: NumberType) -> Array:

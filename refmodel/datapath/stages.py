@@ -66,7 +66,7 @@ class Limit(Stage):
 
     @property
     def wraps(self) -> bool:
-        return casts.overflow_code(self.cast) == casts.WRAP
+        return casts.wraps(self.cast)
 
     def bounds(self, source: Bounds) -> Bounds:
         return source.overflowed(self.cast)

@@ -9,7 +9,6 @@ from pydantic import StrictBool
 from refmodel import exact, limits
 from refmodel.datapath import (
     QUARTERS,
-    Chain,
     Combine,
     Datapath,
     FloatAdd,
@@ -20,14 +19,13 @@ from refmodel.datapath import (
     Scale,
     Stages,
 )
-from refmodel.datapath.parts import Rewriter
 from refmodel.errors import InputError
 from refmodel.exact import Read, Step, float32
 from refmodel.fixed import Array, Range
 from refmodel.layers import schema
 from refmodel.layers.base import input_name
 from refmodel.layers.finish import Finish, float_zero_point
-from refmodel.layers.operands import Elementwise, ElementwiseFields, rounding_either_way
+from refmodel.layers.operands import Elementwise, ElementwiseFields, however_rounded
 
 _WIDEST_FLOAT_SUM = 1 << 25  # with float32's 24 bits and five terms, it stays exact in float64
 
@@ -112,17 +110,11 @@ class Add(Elementwise[AddFields]):
 
     @cached_property
     def finish(self) -> Finish:
-        loosely = Rewriter(rounding_either_way)
-        sums = Chain(self._adding_constant, self._combine.bounds).result
-        sums = sums.joined(
-            Chain(loosely(self._adding_constant), loosely(self._combine).bounds).result
-        )
+        sums = however_rounded(self._combine, self._adding_constant)
         finish = Finish.resolve(self.fields, self.loaded, sums, self.shape[0])
-        return (
-            finish.having("float_scales", finish.last.zero_point, 0)
-            if self.float_scales
-            else finish
-        )
+        if self.float_scales:
+            return finish.having("float_scales", finish.last.zero_point, 0)
+        return finish
 
     def lower(self) -> Datapath:
         return (self.finish.node(self.gathers(), self._combine, self.shape, self._adding_constant),)

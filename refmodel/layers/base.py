@@ -145,6 +145,11 @@ class Layer(ABC, Generic[Schema]):
         output = replace(source, shape=(channels, rows, columns))
         return (Node((gather,), Map((Operand(source.type),)), (), output),)
 
+    def copying(self, x: exact.Read) -> exact.Steps:
+        """The literal model of such a layer, once it knows which value to move."""
+        yield exact.Step("read", x.value, self.source.type.fraction, (x,))
+        return x.value
+
     def for_case(self, values: Mapping[str, Array]) -> Self:
         """For the literal model: the layer with one case's values of its `per_case` tensors."""
         if not self.per_case:

@@ -9,15 +9,14 @@ from functools import cached_property
 from itertools import accumulate
 
 from refmodel import exact, limits
-from refmodel.datapath import Bounds, Chain, Datapath, Gather, Map, Node, Operand
+from refmodel.datapath import Datapath, Gather, Map, Node, Operand
 from refmodel.datapath.moves import Pad
-from refmodel.datapath.parts import Rewriter
 from refmodel.errors import InputError
-from refmodel.exact import Read, Step
+from refmodel.exact import Read
 from refmodel.fixed import Array, MapSpec, NumberType, Range
 from refmodel.layers.base import Layer, input_name
 from refmodel.layers.finish import Finish
-from refmodel.layers.operands import Term, TermsFields, rounding_either_way, terms_of
+from refmodel.layers.operands import Term, TermsFields, however_rounded, terms_of
 from refmodel.layers.schema import Axis
 from refmodel.order import MAP_AXES
 
@@ -65,8 +64,7 @@ class Concat(Layer[ConcatFields]):
             n += 1
         if self.only_copies:
             x = Read(input_name(n), tuple(at), inputs[n].item(*at))
-            yield Step("read", x.value, self.source.type.fraction, (x,))
-            return x.value
+            return (yield from self.copying(x))
         value = yield from self.terms[n].steps(self.tensors, inputs[n], *at)
         value <<= max(term.point for term in self.terms) - self.terms[n].point
         return (yield from self.finish.steps(self.tensors, value, depth))
@@ -77,16 +75,13 @@ class Concat(Layer[ConcatFields]):
         nodes = {}
         for n, term in enumerate(self.terms):
             if term.stages and not self.only_copies:
-                stored = Bounds.of(term.source.type)
-                values = Chain(term.stages, stored).result
-                values = values.joined(
-                    Chain(Rewriter(rounding_either_way)(term.stages), stored).result
-                )
+                passed_on = Map((Operand(term.source.type),))
+                values = however_rounded(passed_on, term.stages)
                 type = term.table.type if term.table else None
                 type = type or NumberType.holding(values.range, term.point)
                 nodes[term.name] = Node(
                     (self.gather(n),),
-                    Map((Operand(term.source.type),)),
+                    passed_on,
                     term.stages,
                     MapSpec(term.source.shape, type),
                     f"term{n + 1}",

@@ -19,8 +19,6 @@ Coordinates = Literal[
 Arithmetic = Literal["exact", "onnxruntime", "tflite", "tflite_float"]
 
 _HALF = Fraction(1, 2)
-
-
 _NEAR_TIE = Fraction(1, 10**6)  # onnxruntime takes a position this near to a half for a tie
 
 

@@ -7,7 +7,7 @@ from refmodel import exact
 from refmodel.datapath import Datapath
 from refmodel.datapath.moves import Slice
 from refmodel.errors import InputError
-from refmodel.exact import Read, Step
+from refmodel.exact import Read
 from refmodel.fixed import Array
 from refmodel.layers.base import Layer, LayerFields
 from refmodel.layers.schema import Padding
@@ -35,8 +35,7 @@ class Crop(Layer[CropFields]):
     def steps(self, inputs: Sequence[Array], depth: int, height: int, width: int) -> exact.Steps:
         at = (depth, height + self.margin[0], width + self.margin[1])
         x = Read("input", at, inputs[0].item(at))
-        yield Step("read", x.value, self.source.type.fraction, (x,))
-        return x.value
+        return (yield from self.copying(x))
 
     def lower(self) -> Datapath:
         (top, left, bottom, right), (channels, rows, columns) = self.margin, self.source.shape

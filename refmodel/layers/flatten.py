@@ -6,7 +6,7 @@ from functools import cached_property
 from refmodel import exact
 from refmodel.datapath import Datapath
 from refmodel.datapath.moves import Pad, Reshape, Transpose
-from refmodel.exact import Read, Step
+from refmodel.exact import Read
 from refmodel.fixed import Array
 from refmodel.layers.base import Layer, LayerFields
 from refmodel.order import MAP_AXES, Order
@@ -33,8 +33,7 @@ class Flatten(Layer[FlattenFields]):
             x = Read("input", at, inputs[0].item(at))
         else:
             x = Read("input", None, self.source.zero_point)
-        yield Step("read", x.value, self.source.type.fraction, (x,))
-        return x.value
+        return (yield from self.copying(x))
 
     def lower(self) -> Datapath:
         """Pad each axis to whole tiles, split it into its digits, and put those in order."""

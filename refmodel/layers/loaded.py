@@ -1,6 +1,7 @@
 """What one layer's hardware loads: its tensors by name, and which of them differ by case."""
 
 from collections.abc import Iterator
+from functools import cache
 from typing import Annotated, Any
 
 import numpy as np
@@ -31,14 +32,12 @@ class ShiftFields(ConstantFields):
 
 
 def _numbers_or_table(numbers: Any, schema: type[ConstantFields]) -> PlainValidator:
-    adapters: list[TypeAdapter[Any]] = []
+    adapter = cache(lambda: TypeAdapter(numbers))  # built on first use, to spare start-up
 
     def validate(value: object) -> object:
         if isinstance(value, dict):
             return schema.model_validate(value)
-        if not adapters:
-            adapters.append(TypeAdapter(numbers))  # built on first use, to spare start-up
-        return adapters[0].validate_python(value)
+        return adapter().validate_python(value)
 
     return PlainValidator(validate)
 

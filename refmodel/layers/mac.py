@@ -29,7 +29,13 @@ from refmodel.layers.base import Layer
 from refmodel.layers.finish import Finish, Series, StageList
 from refmodel.layers.loaded import Constants, Places
 from refmodel.layers.loops import Adders, LoopFields, loop_nest
-from refmodel.layers.schema import AnyCase, CastFields, require_not_bipolar, require_zero_point
+from refmodel.layers.schema import (
+    AnyCase,
+    CastFields,
+    require_channels,
+    require_not_bipolar,
+    require_zero_point,
+)
 from refmodel.layers.tensors import Tensor, TensorFields
 from refmodel.order import WEIGHT_AXES, Order
 from refmodel.shapes import Window
@@ -161,24 +167,24 @@ class MacLayer(Layer[Schema]):
             with located("bias"):
                 require_not_bipolar(f.bias.type or weights.type)
             loaded.read(("bias",), f.bias, ("depth",), (filters,))
-        zero_points = f.weights.zero_point
         with located("weights"):
-            if isinstance(zero_points, tuple):
-                require_zero_point(Range(min(zero_points), max(zero_points)), weights.type)
-            if zero_points != (0,):
-                zero = loaded.constants(
-                    ("weights", "zero_point"), zero_points, filters, weights.type
-                )
-                require_zero_point(Range.of(zero.values), weights.type)
-                if isinstance(zero_points, tuple) and not any(zero_points):
-                    del loaded.tensors["weight_zero_point"]
+            self._load_zero_points(weights.type)
+
+    def _load_zero_points(self, type: NumberType) -> None:
+        given, filters = self.fields.weights.zero_point, self.weight_shape[0]
+        if isinstance(given, tuple):
+            require_zero_point(Range(min(given), max(given)), type)
+            require_channels("zero_point", given, filters)
+            if not any(given):
+                return
+        zero = self.loaded.constants(("weights", "zero_point"), given, filters, type)
+        require_zero_point(Range.of(zero.values), type)
 
     @cached_property
     def ports(self) -> tuple[Port, Port]:
         f, weights = self.fields, self.loaded.tensors["weights"]
-        return Port("input_cast", f.input_cast, self.source.type), Port(
-            "weight_cast", f.weight_cast, weights.type
-        )
+        input = Port("input_cast", f.input_cast, self.source.type)
+        return input, Port("weight_cast", f.weight_cast, weights.type)
 
     @cached_property
     def product(self) -> Cast | None:

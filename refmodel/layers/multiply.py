@@ -4,12 +4,11 @@ from collections.abc import Sequence
 from functools import cached_property
 
 from refmodel import exact
-from refmodel.datapath import Chain, Datapath, Map, Operand, Scale, Stages
-from refmodel.datapath.parts import Rewriter
+from refmodel.datapath import Datapath, Map, Operand, Scale, Stages
 from refmodel.exact import Step
 from refmodel.fixed import Array
 from refmodel.layers.finish import Finish
-from refmodel.layers.operands import Elementwise, ElementwiseFields, rounding_either_way
+from refmodel.layers.operands import Elementwise, ElementwiseFields, however_rounded
 
 
 class Multiply(Elementwise[ElementwiseFields]):
@@ -39,11 +38,7 @@ class Multiply(Elementwise[ElementwiseFields]):
 
     @cached_property
     def finish(self) -> Finish:
-        loosely = Rewriter(rounding_either_way)
-        products = Chain(self._times_constant, self._combine.bounds).result
-        products = products.joined(
-            Chain(loosely(self._times_constant), loosely(self._combine).bounds).result
-        )
+        products = however_rounded(self._combine, self._times_constant)
         return Finish.resolve(self.fields, self.loaded, products, self.shape[0])
 
     def lower(self) -> Datapath:

@@ -9,9 +9,9 @@ import numpy as np
 from pydantic import StrictInt
 
 from refmodel import exact
-from refmodel.datapath import Bounds, Chain, Gather, Parameter, Scale, Stages, centring
+from refmodel.datapath import Bounds, Chain, Combine, Gather, Parameter, Scale, Stages, centring
 from refmodel.datapath.moves import Broadcast
-from refmodel.datapath.parts import Part
+from refmodel.datapath.parts import Part, Rewriter
 from refmodel.errors import InputError, located
 from refmodel.fixed import Array, MapSpec, Range, Rounding
 from refmodel.layers import schema
@@ -86,8 +86,14 @@ def terms_of(
     return found
 
 
-def rounding_either_way(part: Part) -> Part:
+def however_rounded(combine: Combine, stages: Stages) -> Bounds:
     """An output with no type gets one that holds the result however the terms are rounded."""
+    loosely = Rewriter(_rounding_either_way)
+    as_written = Chain(stages, combine.bounds).result
+    return as_written.joined(Chain(loosely(stages), loosely(combine).bounds).result)
+
+
+def _rounding_either_way(part: Part) -> Part:
     if isinstance(part, Scale) and isinstance(part.rounding, Rounding):
         return replace(part, rounding=Rounding.TO_ODD, first_rounding=Rounding.TO_ODD)
     return part

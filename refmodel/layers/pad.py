@@ -10,7 +10,7 @@ from pydantic import Field, StrictInt
 from refmodel import exact, limits
 from refmodel.datapath import Datapath, moves
 from refmodel.errors import InputError
-from refmodel.exact import Read, Step
+from refmodel.exact import Read
 from refmodel.fixed import Array, Range
 from refmodel.layers.base import Layer, LayerFields, Variant
 from refmodel.layers.schema import AnyCase, Padding, require_stored
@@ -78,8 +78,7 @@ class Pad(Layer[PadFields]):
         x = Read("input", None, self.pad_value)
         if all(0 <= place < size for place, size in zip(at, self.source.shape, strict=True)):
             x = Read("input", tuple(at), inputs[0].item(*at))
-        yield Step("read", x.value, self.source.type.fraction, (x,))
-        return x.value
+        return (yield from self.copying(x))
 
     def lower(self) -> Datapath:
         if self.mode == "zero":

@@ -14,7 +14,7 @@ from pydantic import Field, StrictInt
 from refmodel import exact, limits
 from refmodel.datapath import Datapath, moves
 from refmodel.errors import InputError
-from refmodel.exact import Read, Step
+from refmodel.exact import Read
 from refmodel.fixed import Array
 from refmodel.layers.base import Layer, LayerFields, Variant
 from refmodel.layers.schema import Count
@@ -62,8 +62,7 @@ class Reshape(Layer[ReshapeFields]):
         _, rows, columns = self.source.shape
         at = (address // (rows * columns), address // columns % rows, address % columns)
         x = Read("input", at, inputs[0].item(at))
-        yield Step("read", x.value, self.source.type.fraction, (x,))
-        return x.value
+        return (yield from self.copying(x))
 
     def lower(self) -> Datapath:
         return self.only_moving(

@@ -113,8 +113,7 @@ class Resize(Layer[ResizeFields]):
         left, across = divmod(self.positions[1][width], one)
         if self.fields.mode == "nearest":
             x = Read("input", (depth, top, left), inputs[0].item(depth, top, left))
-            yield Step("read", x.value, source.type.fraction, (x,))
-            return x.value
+            return (yield from self.copying(x))
         if self._is_in_float:
             return (yield from self._float_steps(inputs[0], depth, height, width))
         total, point = 0, source.type.fraction + 2 * self.bits

@@ -12,7 +12,7 @@ from pydantic import Field, StrictInt
 from refmodel import exact
 from refmodel.datapath import Datapath, moves
 from refmodel.errors import InputError
-from refmodel.exact import Read, Step
+from refmodel.exact import Read
 from refmodel.fixed import Array
 from refmodel.layers.base import Layer, LayerFields
 from refmodel.order import MAP_AXES
@@ -49,8 +49,7 @@ class Slice(Layer[SliceFields]):
         channels, rows, columns = self.kept
         at = (channels[depth], rows[height], columns[width])
         x = Read("input", at, inputs[0].item(at))
-        yield Step("read", x.value, self.source.type.fraction, (x,))
-        return x.value
+        return (yield from self.copying(x))
 
     def lower(self) -> Datapath:
         rising = moves.Slice(tuple(kept if kept.step > 0 else kept[::-1] for kept in self.kept))

@@ -182,16 +182,18 @@ def is_cast(step):
     return step.what.startswith("round") or step.what.split()[0] in OVERFLOWS
 
 
+def round_wrongly(monkeypatch, mode, nudged=casts._nudged):
+    monkeypatch.setattr(casts, "_nudged", lambda values, shift, _: nudged(values, shift, mode))
+
+
 def test_a_planted_engine_bug_fails_the_check_and_leaves_no_set(cli, monkeypatch):
-    monkeypatch.setitem(
-        casts.ROUNDING_CODES, Rounding.HALF_UP, casts.HALF_DOWN
-    )  # only ties go wrong
+    round_wrongly(monkeypatch, Rounding.HALF_DOWN)  # only ties go wrong
     assert "conv1: onnxruntime gives" in cli("gen-vectors --layer conv1", status=1).stderr
     assert not Path("vectors").exists()
 
     assert "NOT checked" in cli("gen-vectors --layer conv1 --no-check").stdout
     assert {check["verdict"] for check in manifest(SET)["checks"].values()} == {"skipped"}
-    monkeypatch.setitem(casts.ROUNDING_CODES, Rounding.HALF_UP, casts.HALF_UP)
+    round_wrongly(monkeypatch, Rounding.HALF_UP)
     assert "onnxruntime gives" in cli("verify", SET, status=1).stderr
 
 
@@ -227,7 +229,7 @@ def test_a_layer_that_onnx_cannot_express_gets_a_larger_literal_sample(cli, monk
     assert checks["literal"]["values"] >= 8 * 98
     assert "not expressible" in cli("verify vectors/wide").stdout
     assert "not expressible" in cli("export-onnx --net wide.toml --out wide.onnx", status=2).stderr
-    monkeypatch.setitem(casts.ROUNDING_CODES, Rounding.HALF_UP, casts.FLOOR)
+    round_wrongly(monkeypatch, Rounding.FLOOR)
     assert "the literal model gives" in cli(command, status=1).stderr
 
 
