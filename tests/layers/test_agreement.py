@@ -161,6 +161,13 @@ def test_wide_sums_that_fold_their_low_bits_round_as_exact_ones(rounding, weight
     assert assert_all_agree(build([4, 3, 3], "s32f16", conv), cases=16)
 
 
+@pytest.mark.parametrize("type", ["s64f32", "u56f32", "s28f32", "s65f32"])
+def test_a_wide_sum_that_wraps(type):
+    conv = {"op": "conv", "filters": 4, "kernel": 3, "weights": {"type": "s32f16"}}
+    conv |= {"bias": {"type": "s62f32"}, "accumulator": {"type": type, "overflow": "wrap"}}
+    assert assert_all_agree(build([8, 3, 4], "s32f16", conv | {"output": {"type": "s64f28"}}), 16)
+
+
 @pytest.mark.parametrize("is_compiled", [True, False])
 @pytest.mark.parametrize("overflow", ["saturate", "saturate_symmetric"])
 def test_a_saturating_accumulator_of_all_64_bits(is_compiled, overflow):

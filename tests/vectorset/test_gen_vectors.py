@@ -216,7 +216,7 @@ def test_a_layer_that_onnx_cannot_express_gets_a_larger_literal_sample(cli, monk
         '[input]\nshape = [4, 9, 9]\ntype = "s32f16"\n'
         '[[layer]]\nname = "wide"\nop = "conv"\nfilters = 2\nkernel = 3\n'
         'weights = { type = "s32f16" }\noutput = { type = "s32f-4" }\n'
-        'accumulator = { bits = 65, overflow = "wrap" }\n'
+        "accumulator = { bits = 65 }\n"
         '[[layer]]\nname = "pool"\nop = "pool"\nmode = "max"\nkernel = 2\n'
     )
     command = "gen-vectors --net wide.toml --stimulus random"

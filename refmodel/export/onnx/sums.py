@@ -31,11 +31,13 @@ def _linear(sum: Reduce, window: Window, x: Value) -> Value | Wide:
     parts = _convolve(x, _weights(sum, x, shape), shape, sum.groups, window)
     lift = bounds.fraction - bounds.product_fraction
     sizes = [part.range.magnitude << bits + lift for part, bits in parts]
-    if bounds.overflows or not reduce(add, sizes, bounds.bias.range.magnitude) >> 63:
+    if reduce(add, sizes, bounds.bias.range.magnitude) < 1 << 63:
         return _held(sum, _joined(parts), sum.bias, bounds.total.range)
     terms: list[tuple[Operand, int]] = [(part, bits + lift) for part, bits in parts]
     if sum.bias:
         terms.append((stages.operand(x.graph, sum.bias), bounds.fraction - sum.bias.point))
+    if bounds.rule and bounds.overflows:
+        return Wide(wide.wrapped(x.graph, terms, bounds.rule.type), bounds.held.range)
     return Wide(wide.total(x.graph, terms), bounds.total.range)
 
 
@@ -113,7 +115,7 @@ def _convolve(
 
 
 def _joined(parts: list[tuple[Value, int]]) -> Value:
-    return reduce(Value.__add__, (part * 2**bits for part, bits in parts))
+    return reduce(Value.__add__, (part * (1 << bits) for part, bits in parts))
 
 
 def _bytes(values: Operand) -> Iterator[tuple[int, Operand, int]]:

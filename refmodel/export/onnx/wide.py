@@ -4,7 +4,7 @@ from functools import reduce
 from typing import NamedTuple
 
 from refmodel.export.onnx.graph import Graph, Operand, Value, dtype_for, span
-from refmodel.fixed import Range
+from refmodel.fixed import NumberType, Range
 
 DIGIT_BITS = 28  # int64 holds a column of over 100 products of two digits
 _BASE = 1 << DIGIT_BITS
@@ -43,6 +43,15 @@ def total(graph: Graph, terms: list[tuple[Operand, int]]) -> Digits:
             columns += [[] for _ in range(place + 2 - len(columns))]
             columns[place].append(as_value(graph, piece) * 2**rest)
     return _carried(graph, columns)
+
+
+def wrapped(graph: Graph, terms: list[tuple[Operand, int]], type: NumberType) -> Digits:
+    """The same sum, with only its low bits kept and read as this type."""
+    whole, rest = divmod(type.bits, DIGIT_BITS)
+    raised = total(graph, [*terms, (-type.range.low, 0), (0, type.bits)])
+    kept = [*raised[:whole], raised[whole] % 2**rest]
+    placed = [(digit, place * DIGIT_BITS) for place, digit in enumerate(kept)]
+    return total(graph, [*placed, (type.range.low, 0)])
 
 
 def split(number: Operand) -> list[Operand]:
