@@ -5,6 +5,7 @@ from fractions import Fraction
 import numpy as np
 import pytest
 from apytypes import APyFixed, OverflowMode, QuantizationMode
+from damage import edited, or_a_short_message
 from hypothesis import given
 from hypothesis import strategies as st
 from strategies import build, stored, types
@@ -12,6 +13,7 @@ from strategies import build, stored, types
 import refmodel
 from refmodel import CheckError, InputError, exact
 from refmodel.fixed import Cast, NumberType, Overflow, Rounding
+from refmodel.layers.schema import CastFields
 
 APYTYPES = {
     "floor": QuantizationMode.TRN,
@@ -160,3 +162,34 @@ def test_float32_scaling_is_numpy_s(value, factor):
     scale = {"multiplier": multiplier, "shift": divisor.bit_length() - 1, "scaling": "float32"}
     expected = int(np.rint(np.float32(value) * np.float32(factor)))
     assert requantized([value], "s32", type="s32", rounding="half_even", **scale) == [expected]
+
+
+@given(st.booleans(), st.integers(1, 64), st.integers(-70, 70), st.sampled_from(["", " "]))
+def test_every_vendor_s_name_for_a_type(signed, bits, fraction, gap):
+    u, whole = "" if signed else "u", bits - fraction
+    point = f"_En{fraction}" if fraction >= 0 else f"_E{-fraction}"
+    for name in (
+        f"ap_{u}fixed<{bits},{gap}{whole}{gap}>",
+        f"sc_{u}fixed<{gap}{bits},{whole},{gap}SC_RND,{gap}SC_SAT,{gap}0>",
+        f"ac_fixed<{bits},{gap}{whole},{gap}{str(signed).lower()},AC_TRN>",
+        f"{u or 's'}fixed{gap}({whole - 1} downto {-fraction})",
+        f"{u or 's'}fix{bits}{point}",
+    ):
+        assert NumberType.parse(name) == NumberType(signed, bits, fraction)
+
+
+TYPE_NAMES = [
+    "ap_fixed<16,8,AP_RND_CONV,AP_WRAP,0>",
+    "ac_fixed<16,8,true,AC_RND,AC_SAT_SYM>",
+    "ac_int<9,false>",
+    "sfixed(7 downto -8)",
+    "ufix16_En8",
+    "Q1.15",
+]
+
+
+@given(edited(TYPE_NAMES, [*"<>(),_-.0 ²٣İ", "9" * 9, "9" * 30, "AP_", ",AP_SAT"]))
+def test_a_damaged_name_gives_a_cast_or_a_message(name):
+    with or_a_short_message():
+        type = CastFields.read({"type": name}).type
+        assert NumberType.parse(str(type)) == type

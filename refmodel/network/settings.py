@@ -13,6 +13,7 @@ from refmodel.layers.tensor_files import FILE_KEYS
 from refmodel.layers.tensors import SOURCES, TensorFields
 from refmodel.network.graph import Document, InputFields, Network, layer_kind
 
+_NUMBER = re.compile(r"[0-9]{1,9}")  # of a table in a list
 _CASTS = ("product", "input_cast", "weight_cast")
 _NEVER_MADE_BY_STAR = (
     *_CASTS,
@@ -104,7 +105,7 @@ def _has(table: Document, path: list[str]) -> bool:
         return False
     if len(path) == 1:
         return True
-    if path[1].isdigit():
+    if _NUMBER.fullmatch(path[1]):
         return isinstance(table.get(path[0]), list) and int(path[1]) <= len(table[path[0]])
     inner = schema.schema_at(path[0])
     can_make = path[0] not in _NEVER_MADE_BY_STAR or (path[1:] == ["type"] and path[0] in _CASTS)
@@ -119,7 +120,7 @@ def _edited(table: Document, schema: type[Fields], path: list[str], value: Any) 
         inner = schema.schema_at(key)
         old = table.get(key, {})
         has_tables = isinstance(old, list) and any(isinstance(item, dict) for item in old)
-        if inner and (has_tables or rest[0].isdigit()):
+        if inner and (has_tables or _NUMBER.fullmatch(rest[0])):
             value = _edited_list(old if isinstance(old, list) else [], inner, path, value)
         elif inner and (isinstance(old, dict) or issubclass(inner, TensorFields)):
             value = _edited(old if isinstance(old, dict) else {}, inner, rest, value)
@@ -138,7 +139,7 @@ def _edited(table: Document, schema: type[Fields], path: list[str], value: Any) 
 def _edited_list(tables: list[Any], schema: type[Fields], path: list[str], value: Any) -> Any:
     """Tables in a list count from 1. One past the last is a new one."""
     key, number, *rest = path
-    if not (number.isdigit() and rest and 1 <= int(number) <= len(tables) + 1):
+    if not (_NUMBER.fullmatch(number) and rest and 1 <= int(number) <= len(tables) + 1):
         raise InputError(
             f"{key} is a list of {len(tables)} tables; write {key}.1.KEY=VALUE for the first"
         )

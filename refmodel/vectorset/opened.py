@@ -49,7 +49,27 @@ class VectorSet:
                 and entry.depth == entry.case_depth
             ):
                 self.path(file)
-        return load(self.path(NETWORK_FILE))
+        network = load(self.path(NETWORK_FILE))
+        self._require_listed(network)
+        return network
+
+    def _require_listed(self, network: Network) -> None:
+        """No hash covers the manifest itself, so it is held against the network file."""
+        shapes = {tensor_name(network, name): spec.shape for name, spec in network.specs.items()}
+        shapes |= {name: tensor.values.shape for name, tensor in network.varying.items()}
+        wrong = []
+        for file, entry in self.manifest.files.items():
+            if isinstance(entry, Stored):
+                shape = shapes.get(entry.tensor, entry.shape)
+                if (entry.tensor, entry.shape) != (Path(file).stem, shape):
+                    wrong.append(file)
+        if self.manifest.layers != tuple(layer.name for layer in network.layers):
+            wrong.append("the layers")
+        if wrong:
+            raise CheckError(
+                f"{self.folder / MANIFEST} does not describe {wrong[0]} as {NETWORK_FILE} does; "
+                "restore it, or generate the set again"
+            )
 
     @cached_property
     def partials(self) -> dict[str, Partials]:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from damage import edited, or_a_short_message
 from hypothesis import given
 from hypothesis import strategies as st
 from memory_helpers import packed, saved
@@ -149,6 +150,29 @@ def test_damaged_columns_give_values_or_a_message(tmp_path_factory, sample, at, 
     saved(folder, text[:at] + piece + text[at + 1 :], "w.txt")
     with suppress(InputError):
         assert weights(folder, f'file = "w.txt", {keys}').shape == W.shape
+
+
+@pytest.fixture(scope="module")
+def parts(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("parts")
+    write(folder, "w{}.hex", W)
+    arrays = (f"int8_t w{n}[] = {{{str(w.ravel().tolist())[1:-1]}}};" for n, w in enumerate(W))
+    saved(folder, "\n".join(arrays), "w.h")
+    return folder
+
+
+PARTS = [
+    'file = "w*.hex", layout = "depth,channel,i,j%3", skip = 0',
+    'file = ["./w?.hex", "w1[0-9].hex"], lanes = 1',
+    'file = "*.h", array = ["w[0-9]", "w10"], real = false',
+]
+
+
+@given(edited(PARTS, [*"*?[]!./-019%,", "**", "..", "\\u0000", "x" * 300]))
+def test_damaged_names_of_parts_give_the_same_values_or_a_message(parts, keys):
+    with or_a_short_message():
+        found = weights(parts, keys)
+        assert "file" not in keys or set(found.ravel()) <= set(W.ravel()) | {0} or "lanes" in keys
 
 
 def test_inputs_and_dumps(cli):

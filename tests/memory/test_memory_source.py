@@ -1,9 +1,9 @@
 """Arrays in C, Verilog and VHDL. Compilers and simulators say what the valid ones hold."""
 
 import subprocess
-from contextlib import suppress
 
 import pytest
+from damage import edited, or_a_short_message
 from hypothesis import given
 from hypothesis import strategies as st
 from memory_helpers import encode, flat, saved
@@ -259,9 +259,6 @@ PIECES = [
 @given(st.sampled_from(VALID + REAL), st.data())
 def test_damaged_source_gives_values_or_a_message(tmp_path_factory, sample, data):
     name, text, keys = sample
-    for _ in range(data.draw(st.integers(1, 3))):
-        at = data.draw(st.integers(0, len(text)))
-        rest = text[at + data.draw(st.integers(0, 4)) :]
-        text = text[:at] + data.draw(st.sampled_from(["", *PIECES])) + rest
-    with suppress(InputError):
+    text = data.draw(edited([text], PIECES))
+    with or_a_short_message():
         assert len(weights(tmp_path_factory.mktemp("source"), name, text, keys, "s8f4")) == 6

@@ -4,6 +4,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from damage import edited, or_a_short_message
+from hypothesis import given
+from hypothesis import strategies as st
 from memory_helpers import X, elements, flat, saved
 
 import refmodel
@@ -58,6 +61,17 @@ def test_signal_tap_keeps_unknown_data_and_wants_every_bit(tmp_path):
     path = saved(tmp_path, signal_tap(buses=False).replace("q[3]", "other"))
     with pytest.raises(InputError, match="no column for bit 3"):
         elements(path, storage, column="q")
+
+
+@given(
+    edited([signal_tap(), signal_tap("signed dec"), signal_tap(buses=False)], [*',;"\n\r X[]=|09']),
+    st.sampled_from([None, "ok"]),
+)
+def test_a_damaged_signal_tap_file_gives_words_or_a_message(tmp_path_factory, content, valid):
+    path = saved(tmp_path_factory.mktemp("tap"), content)
+    with or_a_short_message():
+        found = elements(path, flat("s8", 1, "csv"), column="q", valid=valid)
+        assert len(set(VALUES) - set(found)) <= 3 or valid  # an edit spoils one row at most
 
 
 def mif(folder, depth, entries):

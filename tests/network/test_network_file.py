@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from damage import JUNK, edited, with_one_change
 from hypothesis import given
 from hypothesis import strategies as st
 from strategies import lively_inputs, networks
@@ -218,23 +219,6 @@ def test_a_saved_network_computes_the_same(tmp_path_factory, network):
     )
 
 
-JUNK = st.recursive(
-    st.integers(-3, 9)
-    | st.integers()
-    | st.floats()
-    | st.booleans()
-    | st.text(max_size=6)
-    | st.sampled_from(
-        ["s8", "u64", "s1024f-1024", "same", "i", "j%9999999999", "max", "input", "."]
-    ),
-    lambda inner: (
-        st.lists(inner, max_size=4)
-        | st.dictionaries(st.sampled_from(["type", "bits", "raw"]), inner, max_size=2)
-    ),
-    max_leaves=6,
-)
-
-
 def works_or_is_refused(make):
     """A network that loads must also run, if it is small. Returns it, or the error."""
     try:
@@ -291,6 +275,27 @@ def test_any_value_under_any_key_gives_a_network_or_a_clear_error(network, junk,
 )
 def test_any_setting_gives_a_network_or_a_clear_error(parts):
     assert works_or_is_refused(lambda: refmodel.load("prewitt", ["".join(parts)]))
+
+
+@given(st.sampled_from(list(OPS)).flatmap(networks), st.data())
+def test_any_change_at_any_depth_gives_a_network_or_a_clear_error(network, data):
+    document = data.draw(with_one_change(network.document))
+    assert works_or_is_refused(lambda: Network.build(document, Origin(Path("nowhere"))))
+
+
+SETTINGS = [
+    "conv1.stages.1.shift=[1,2]",
+    "*.levels.1.loops=j",
+    "conv1.output.rounding={add=3}",
+    "conv1.thresholds={type='s8',count=3}",
+    "conv1.per_case=['weights']",
+    "conv1.weights.file=['w*.h']",
+]
+
+
+@given(edited(SETTINGS, [*".=[]{},'*0-²٣\0\n", "9" * 30]))
+def test_a_damaged_setting_gives_a_network_or_a_clear_error(setting):
+    assert works_or_is_refused(lambda: refmodel.load("prewitt", [setting]))
 
 
 def test_the_written_file_is_plain_toml_whatever_the_name(load):
