@@ -75,6 +75,10 @@ class Decoder:
         words = decode(tokens, tokens, False)
         if words is not None:
             return words
+        if literals := self._without_sizes(tokens):
+            words = decode(literals, tokens, False)
+            if words is not None and words.unfit is None and words.negative is None:
+                return words
         bare = self._without_prefixes(tokens) if self.radix == "hex" else tokens
         words = None if bare is tokens else decode(bare, tokens, False)
         if words is not None:
@@ -87,6 +91,14 @@ class Decoder:
             runs.append(run)
             at += len(batch)
         return joined(runs)
+
+    def _without_sizes(self, tokens: Tokens) -> Tokens | None:
+        """The digits, if all are Verilog literals of the word's own width, such as 8'h1f."""
+        prefix = f"{self.width}'{self.radix[0]}".encode()
+        if tokens.lengths.min() <= len(prefix):
+            return None
+        has_prefix = tokens.window(0, len(prefix)).tobytes() == prefix * len(tokens)
+        return tokens.without_first(len(prefix)) if has_prefix else None
 
     def _respelt(self, bare: Tokens, tokens: Tokens) -> Tokens:
         texts = bare.texts()

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from refmodel.errors import InputError
 from refmodel.memory.storage import Selection
 from refmodel.memory.text import Chunk
+from refmodel.memory.tokens import refuse_error_cells
 
 _SEPARATOR = re.compile(rb"[ \t]*+(?:<=|:=|=>|->|[,;:=|])[ \t]*+|[ \t]++")
 _INNER_COMMA = re.compile(rb"(?<![^\s;:=|])[-+]?\d++,\d[\d,.]*+(?![^\s;:=|])")
@@ -23,6 +24,7 @@ def in_column(stream: Iterable[Chunk], selection: Selection) -> Iterator[Chunk]:
         return
     picker = _Picker(column_number(selection.column) or -1, selection.label)
     for chunk in stream:
+        refuse_error_cells(chunk)
         lines = enumerate(chunk.text.split(b"\n"), chunk.line)
         yield Chunk(b"\n".join(picker.word(line, number) for number, line in lines), chunk.line)
     if selection.label is not None and picker.first is None:

@@ -8,7 +8,7 @@ import numpy as np
 
 from refmodel.fixed import Array, NumberType
 from refmodel.memory import digits
-from refmodel.memory.spelling import MARKS, NUMBER, not_a_number, unquoted
+from refmodel.memory.spelling import MARKS, NUMBER, NUMBERS, not_a_number, unquoted
 from refmodel.memory.tokens import Tokens
 from refmodel.memory.words import Words, flags, limb_type, ones
 
@@ -16,22 +16,21 @@ _FAST_FRACTION = 36  # a group of digits times 2**fraction must fit 64 bits
 _FAST_WHOLE_DIGITS = 16
 _FAST_FRACTION_DIGITS = 40
 _SHORT = 15  # a number of no more characters means just what it says
+_FLOAT_STEPS = 1 << 51  # up to here, a float64 tells a whole step from its neighbours
 _MOST_DIGITS = 2000  # more than any value of any type has
 
 
 def real_words(tokens: Tokens, type: NumberType) -> Words:
     """One word for each token. A number that the type does not hold exactly is unfit."""
     count = len(tokens)
+    numbers, rows = np.zeros(count, np.int64), np.arange(count)
+    unfit, lost = np.zeros(count, bool), np.zeros(count, bool)
     if count and 0 <= type.fraction <= _FAST_FRACTION:
         numbers, unfit, other = _plain_reals(tokens, type)
-    else:
-        numbers, unfit, other = (
-            np.zeros(count, np.int64),
-            np.zeros(count, bool),
-            np.ones(count, bool),
-        )
-    lost = np.zeros(count, bool)
-    rows = np.flatnonzero(other)
+        rows = np.flatnonzero(other)
+    if len(rows):
+        numbers[rows], is_settled = _as_floats(tokens[rows].texts(), type)
+        unfit[rows], rows = False, rows[~is_settled]
     if len(rows):
         texts = tokens[rows].texts()
         meanings = [_any_real(text, type) for text in texts]
@@ -112,6 +111,25 @@ def _groups(values: Array, other: Array) -> Array:
     if values.max() > 9:
         other |= (values > 9).view(np.uint64).any(axis=1)
     return digits.group_values(values)
+
+
+def _as_floats(texts: list[bytes], type: NumberType) -> tuple[Array, Array]:
+    """Stored integers by way of float64, and which of them `_any_real` would surely give too."""
+    numbers = np.zeros(len(texts), np.int64)
+    if not NUMBERS.fullmatch(b"\n".join([*texts, b""])):
+        return numbers, np.zeros(len(texts), bool)
+    floats = list(map(float, texts))
+    with np.errstate(all="ignore"):
+        steps = np.ldexp(floats, type.fraction)
+        low, high = max(type.range.low, -_FLOAT_STEPS), min(type.range.high, _FLOAT_STEPS)
+        fits = (steps == np.rint(steps)) & (low <= steps) & (steps <= high)
+        fits &= np.ldexp(steps, -type.fraction) == floats
+    numbers[fits] = steps[fits]
+    is_exact = [
+        text == b"%.18e" % number or Decimal(text.decode()) == Decimal(number)
+        for text, number in zip(texts, floats, strict=True)
+    ]
+    return numbers, fits & is_exact
 
 
 @lru_cache(maxsize=1 << 16)

@@ -8,6 +8,7 @@ from refmodel.fixed import NumberType
 from refmodel.memory.digits import BASES, DIGIT_BITS
 
 NUMBER = re.compile(rb"[-+]?(?:\d++\.?\d*+|\.\d++)(?:[eE][-+]?\d{1,4})?")
+NUMBERS = re.compile(rb"(?:%b\n)*+" % NUMBER.pattern)
 MARKS = re.compile(rb"[xzuw?-]+", re.IGNORECASE)
 
 _NOUNS = {"hex": "hex", "bin": "binary", "dec": "decimal", "oct": "octal", "real": "real"}

@@ -54,9 +54,7 @@ class Tokens:
         text = chunk.text
         if b";" in text and (stray := _LOOSE_SEMICOLON.search(text)):
             raise chunk.error(stray.start(), "may be a comment or data; start a comment with //")
-        if b"#" in chunk.raw and (cell := _SPREADSHEET_ERROR.search(chunk.raw)):
-            problem = "is a spreadsheet's error, not a comment; give the cell a value"
-            raise Chunk(chunk.raw, chunk.line).error(cell.start(), problem)
+        refuse_error_cells(chunk)
         if b"," in text or b";" in text:
             codes = np.frombuffer(text, np.uint8)
             marks = (codes == ord(",")) | (codes == ord(";"))
@@ -151,6 +149,12 @@ class Tokens:
             keep = masks.take(lengths) if masks.flags.c_contiguous else masks[lengths]
             _zero_fill(rows, keep.view(np.uint8))
         return rows.view(np.uint8).reshape(len(self), columns)
+
+
+def refuse_error_cells(chunk: Chunk) -> None:
+    if b"#" in chunk.raw and (cell := _SPREADSHEET_ERROR.search(chunk.raw)):
+        problem = "is a spreadsheet's error, not a comment; give the cell a value"
+        raise Chunk(chunk.raw, chunk.line).error(cell.start(), problem)
 
 
 def windows(text: bytes, size: int) -> Array:

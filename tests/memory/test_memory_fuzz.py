@@ -1,6 +1,8 @@
 """Well-formed files agree with a simple oracle; any others give values or an InputError."""
 
+import csv
 import io
+from decimal import Decimal
 from fractions import Fraction
 from itertools import islice
 from unittest.mock import patch
@@ -93,6 +95,8 @@ def test_reals(folder, data, bits, fraction, size):
     loose = st.decimals(-9999, 9999, places=3).map("{:f}".format)
     texts = [t + "0" * 21 if "." in t else t + ".0" for t in data.draw(st.lists(exact, max_size=6))]
     texts += data.draw(st.lists(loose, max_size=2))
+    if data.draw(st.booleans()):
+        texts = [f"{Decimal(t):e}" for t in texts]
     low, high = storage.type.range
     stored = [Fraction(t) * Fraction(2) ** fraction for t in texts]
     expected = [int(s) if s.denominator == 1 and low <= s <= high else UNFIT for s in stored]
@@ -122,6 +126,30 @@ def test_mif_entries(folder, entries, size, skip, count):
     expected = [memory.get(at, X) for at in range(max(memory, default=-1) + 1)][skip:][:count]
     found = read(folder, content + "END;", flat("u8", 1, "mif"), size, skip=skip, count=count)
     assert found == expected
+
+
+@given(data=st.data(), format=st.sampled_from(["hex", "bin", "dec"]), size=CHUNKS)
+def test_verilog_literals(folder, data, format, size):
+    storage = data.draw(storages(format))
+    width, digits = storage.width, {"hex": "x", "bin": "b", "dec": "d"}[format]
+    words = data.draw(st.lists(st.integers(0, (1 << width) - 1), min_size=1, max_size=8))
+    content = "".join(f"{width}'{format[0]}{word:{digits}}\n" for word in words)
+    expected = [value for word in words for value in lanes_of(word, storage)]
+    assert read(folder, content, storage, size) == expected
+    with pytest.raises(InputError, match="depends on its size"):
+        read(folder, f"{content}{width}'{format[0]}{(4 << width) - 1:{digits}}\n", storage, size)
+
+
+@given(
+    rows=st.lists(st.tuples(st.text('a ,;"#', max_size=3), st.integers(-128, 127)), min_size=1),
+    quoting=st.sampled_from([csv.QUOTE_ALL, csv.QUOTE_NONNUMERIC]),
+    delimiter=st.sampled_from(",;\t"),
+)
+def test_quoted_tables(folder, rows, quoting, delimiter):
+    table = io.StringIO()
+    csv.writer(table, delimiter=delimiter, quoting=quoting).writerows([("note", "d"), *rows])
+    found = read(folder, table.getvalue(), flat("s8", 1, "csv"), 1 << 18, column="d", radix="dec")
+    assert found == [value for _, value in rows]
 
 
 def sample(storage):

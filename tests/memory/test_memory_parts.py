@@ -128,6 +128,7 @@ def test_one_column(tmp_path, text, keys):
 @pytest.mark.parametrize(
     ("text", "keys", "message"),
     [
+        ("w0 1\n#N/A 2\n", "column = -1", "line 2: .* a spreadsheet's error"),
         ("w 1\nw 0 2\n", "column = -1", "line 2: .* 3 columns, but line 1 has 2; give a label"),
         ("w0 1\n", "column = 3", "line 1: .* nothing in column 3"),
         ("w0,,1\n", "column = 2", "nothing in column 2"),

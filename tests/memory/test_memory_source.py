@@ -2,6 +2,7 @@
 
 import subprocess
 
+import numpy as np
 import pytest
 from damage import edited, or_a_short_message
 from hypothesis import given
@@ -10,7 +11,7 @@ from memory_helpers import encode, flat, saved
 
 import refmodel
 from refmodel import InputError
-from refmodel.memory import read_tensor
+from refmodel.memory import read_reals, read_tensor
 
 W = [5, -3, 127, -128, 0, 16]
 NET = """[input]
@@ -242,6 +243,36 @@ def test_ghdl_agrees(tmp_path, need):
     body = f"entity a is end; architecture b of a is begin {''.join(blocks)} end;"
     saved(tmp_path, head + body, "a.vhd")
     assert printed(tmp_path, "ghdl -c --std=08 a.vhd -r a") == W * len(VHDL)
+
+
+@given(
+    st.lists(st.floats(-1e30, 1e30), min_size=1, max_size=8),
+    st.sampled_from(["{!r}", "{:.9E}", "{:.12f}", "{:+.3e}"]),
+    st.sampled_from(["float", "double", "weight_t"]),
+    st.sampled_from(["", "f", "F"]),
+    st.sampled_from(["{}", "({})"]),
+)
+def test_real_numbers_are_rounded_as_c_does(tmp_path_factory, numbers, form, type, end, around):
+    texts = [form.format(number) for number in [0.1, *numbers]]
+    content = f"{type} w[] = {{{', '.join(around.format(text + end) for text in texts)}}};"
+    path = saved(tmp_path_factory.getbasetemp(), content, "reals.h")  # the same file each time
+    expected = np.array(texts, np.float64).astype("f4" if end or type == "float" else "f8")
+    found = read_reals(path, flat("s8", len(texts)).order, format="c")
+    assert found.tolist() == expected.tolist()
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("w.h", "short w[] = {5, 0xfffd, 127, 0xff80, 0, 16};"),
+        ("w.h", "q15_t w[] = {5, 0xfffd, 127, 0xff80, 0, 16};"),
+        ("w.h", "q31_t w[] = {5, 0xfffffffd, 127, 0xffffff80, 0, 16};"),
+        ("w.sv", "byte w [6] = '{5, 8'hfd, 127, 8'h80, 0, 16};"),
+        ("w.sv", "shortint w [6] = '{5, 16'hfffd, 127, 16'hff80, 0, 16};"),
+    ],
+)
+def test_a_signed_type_gives_hex_its_sign_in_a_wider_tensor(tmp_path, name, text):
+    assert weights(tmp_path, name, text, "", "s32") == W
 
 
 PIECES = [

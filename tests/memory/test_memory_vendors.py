@@ -42,8 +42,9 @@ def signal_tap(radix="hex", buses=True, others=0):
         signal_tap("signed dec"),
         signal_tap(others=50),
         signal_tap(buses=False),
+        signal_tap().replace("core:u0|q[7..0] =", "CORE:U0|Q[7..0] ="),
     ],
-    ids=["plain", "crlf", "no last comma", "spreadsheet", "signed", "many groups", "bits only"],
+    ids=["plain", "crlf", "no comma", "spreadsheet", "signed", "many groups", "bits", "capitals"],
 )
 @pytest.mark.parametrize("column", ["q", "core:u0|q"])
 def test_signal_tap(tmp_path, content, column):
@@ -64,14 +65,17 @@ def test_signal_tap_keeps_unknown_data_and_wants_every_bit(tmp_path):
 
 
 @given(
-    edited([signal_tap(), signal_tap("signed dec"), signal_tap(buses=False)], [*',;"\n\r X[]=|09']),
-    st.sampled_from([None, "ok"]),
+    st.sampled_from([signal_tap(), signal_tap("signed dec"), signal_tap(buses=False)]), st.data()
 )
-def test_a_damaged_signal_tap_file_gives_words_or_a_message(tmp_path_factory, content, valid):
-    path = saved(tmp_path_factory.mktemp("tap"), content)
+def test_a_damaged_signal_tap_file_gives_words_or_a_message(tmp_path_factory, whole, data):
+    content = data.draw(edited([whole], [*',;"\n\r X[]=|09']))
+    path, storage = saved(tmp_path_factory.mktemp("tap"), content), flat("s8", 1, "csv")
     with or_a_short_message():
-        found = elements(path, flat("s8", 1, "csv"), column="q", valid=valid)
-        assert len(set(VALUES) - set(found)) <= 3 or valid  # an edit spoils one row at most
+        assert len(elements(path, storage, column="q", valid="ok")) <= content.count("\n")
+    with or_a_short_message():
+        found = elements(path, storage, column="q")
+        if content.startswith(whole[: whole.index("\n0, X") + 1]):  # only rows are spoilt
+            assert len(set(VALUES) & set(found)) >= 2
 
 
 def mif(folder, depth, entries):

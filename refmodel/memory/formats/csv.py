@@ -57,7 +57,7 @@ def read(
     table, rest = _header(tapped[1] if tapped else first, selection.column)
     body: Iterator[Chunk] = chain([rest], stream)
     if tapped:
-        table = table._replace(radices=[tapped[0].get(name) for name in table.names])
+        table = table._replace(radices=[tapped[0].get(name.lower()) for name in table.names])
         body = map(signaltap.samples, body)
     gates = [_column(table.names, name) for name in _valid_names(table.names, selection.valid)]
     bits = _bit_columns(table.names, selection.column)
@@ -218,7 +218,7 @@ def _decoder(
 
 def _cells(chunk: Chunk, table: _Table) -> Callable[[int], Tokens]:
     """A function that gives the cells of a column."""
-    count = len(table.names)
+    count, chunk = len(table.names), _without_idle_quotes(chunk, table.delimiter)
     codes = np.frombuffer(chunk.text, np.uint8)
     newlines = codes == ord("\n")
     ends = np.flatnonzero(newlines | (codes == ord(table.delimiter)))
@@ -241,6 +241,14 @@ def _cells(chunk: Chunk, table: _Table) -> Callable[[int], Tokens]:
         return Tokens(chunk, ends[at - 1 :: count] + 1 if at else starts, stops)
 
     return column
+
+
+def _without_idle_quotes(chunk: Chunk, delimiter: str) -> Chunk:
+    """A spreadsheet may quote every cell. That matters only where one holds a delimiter."""
+    cell = rf'(?<![^{delimiter}\n])"(?![ #/])[^"{delimiter}\n]*+(?<! )"(?=[{delimiter}\r\n])'
+    if b'"' in chunk.text and re.fullmatch(rf'(?:[^"]++|{cell})*+'.encode(), chunk.text):
+        return Chunk(chunk.text.replace(b'"', b""), chunk.line)
+    return chunk
 
 
 def _irregular_cells(chunk: Chunk, table: _Table) -> Callable[[int], Tokens]:

@@ -14,7 +14,7 @@ from refmodel.memory.formats import coe
 from refmodel.memory.formats.writer import Writer, decimal_bound
 from refmodel.memory.labelled import in_column
 from refmodel.memory.reals import real_words
-from refmodel.memory.spelling import NUMBER, not_a_number, unquoted
+from refmodel.memory.spelling import NUMBER, NUMBERS, not_a_number, unquoted
 from refmodel.memory.storage import Contents, Selection, Storage
 from refmodel.memory.text import SCRIPT_COMMENTS, chunks
 from refmodel.memory.tokens import Tokens
@@ -85,10 +85,12 @@ def _elements(tokens: Tokens, type: NumberType) -> Words:
 
 
 def float_words(tokens: Tokens) -> Words:
-    texts = list(map(unquoted, tokens.texts()))
-    for row, text in enumerate(texts):
-        if not NUMBER.fullmatch(text):
-            raise tokens.place(row).error(str(not_a_number(text, "real")))
+    texts = tokens.texts()
+    if not NUMBERS.fullmatch(b"\n".join([*texts, b""])):
+        texts = list(map(unquoted, texts))
+        for row, text in enumerate(texts):
+            if not NUMBER.fullmatch(text):
+                raise tokens.place(row).error(str(not_a_number(text, "real")))
     floats = np.fromiter(map(float, texts), np.float64, len(texts))
     if np.isinf(floats).any():
         raise tokens.place(int(np.isinf(floats).argmax())).error("is too large; correct it")

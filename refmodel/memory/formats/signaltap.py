@@ -15,7 +15,7 @@ _RADICES = ("HEX", "BIN", "OCT", "UNSIGNED", "SIGNED")
 
 
 def preamble(first: Chunk) -> tuple[dict[str, str], Chunk] | None:
-    """The radix of each bus that states one, and the table. None for any other file."""
+    """The stated radices, by the lower-case name of each bus, and the table. Else None."""
     found = _DATA.search(first.text)
     if not found:
         return None
@@ -25,7 +25,7 @@ def preamble(first: Chunk) -> tuple[dict[str, str], Chunk] | None:
         label = members.rpartition(",")[2].strip().upper()
         for radix in _RADICES:
             if label.partition(" ")[0].startswith(radix) and "[" not in label:
-                radices[name.strip()] = radix
+                radices[name.strip().lower()] = radix
     return radices, first.part(found.end())
 
 

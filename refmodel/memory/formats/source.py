@@ -1,7 +1,9 @@
 """c, verilog and vhdl: a constant array in source code. Each of its elements is a word."""
 
 from collections.abc import Iterator
+from functools import cached_property
 from itertools import accumulate
+from math import isfinite
 from operator import mul
 from pathlib import Path
 
@@ -10,7 +12,6 @@ import numpy as np
 from refmodel.errors import InputError
 from refmodel.fixed import Array
 from refmodel.memory.source.arrays import Source, SourceArray
-from refmodel.memory.source.code import Span
 from refmodel.memory.source.grids import HOLE
 from refmodel.memory.source.literals import Literal, as_float
 from refmodel.memory.storage import Selection, Storage
@@ -20,7 +21,7 @@ from refmodel.memory.words import Place, Words, flags, from_bytes, ones, resized
 def read(path: Path, storage: Storage, selection: Selection) -> Iterator[Words]:
     array = Source.of(path, storage.format).array(selection.column)
     chosen = _Chosen(array, storage, selection)
-    if not chosen.items:
+    if not chosen.rows:
         return
     patterns, marks, has_decimals = [], [], False
     for text in chosen.texts:
@@ -34,8 +35,9 @@ def read(path: Path, storage: Storage, selection: Selection) -> Iterator[Words]:
         marks.append((not lowest <= value < 1 << storage.width, value < 0, text == HOLE))
         has_decimals = has_decimals or (found.top is None and value >> storage.width - 1 == 1)
     octets = np.frombuffer(b"".join(patterns), np.uint8).reshape(len(patterns), -1)
-    bits = resized(from_bytes(octets), storage.width)[chosen.codes]
-    unfit, negative, holes = np.array(marks)[chosen.codes].T
+    codes = chosen.codes
+    bits = resized(from_bytes(octets), storage.width)[codes]
+    unfit, negative, holes = np.array(marks)[codes].T
     unknown = ones(storage.width, bits) * holes[:, None] if holes.any() else None
     yield Words(
         storage.width, bits, chosen.place, unknown, flags(unfit), flags(negative), has_decimals
@@ -45,38 +47,52 @@ def read(path: Path, storage: Storage, selection: Selection) -> Iterator[Words]:
 def read_floats(path: Path, storage: Storage, selection: Selection) -> Iterator[Words]:
     """The bit pattern of each number as a float64."""
     array = Source.of(path, storage.format).array(selection.column)
-    chosen, floats = _Chosen(array, storage, selection), []
-    for text in chosen.texts:
-        found = array.literals.get(text)
-        if found is None or (found.size and found.top):
-            raise chosen.error(text, "is not a real number, as the others are; write one")
-        floats.append(as_float(found.value))
-        if not np.isfinite(floats[-1]):
-            raise chosen.error(text, "is too large; correct it")
-    if chosen.items:
-        yield Words(64, np.array(floats).view(np.uint64)[chosen.codes, None], chosen.place)
+    chosen = _Chosen(array, storage, selection)
+    if not chosen.rows:
+        return
+    if array.plain_reals is None:
+        floats = np.array([_real(text, array, chosen) for text in chosen.texts])[chosen.codes]
+    else:
+        floats = array.plain_reals[chosen.rows.start : chosen.rows.stop]
+    yield Words(64, floats.view(np.uint64)[:, None], chosen.place)
+
+
+def _real(text: str, array: SourceArray, chosen: "_Chosen") -> float:
+    found = array.literals.get(text)
+    if found is None or (found.size and found.top):
+        raise chosen.error(text, "is not a real number, as the others are; write one")
+    if not isfinite(number := as_float(found.value)):
+        raise chosen.error(text, "is too large; correct it")
+    return number
 
 
 class _Chosen:
-    """The selected items, as numbers into their distinct texts."""
+    """The selected elements of an array."""
 
     def __init__(self, array: SourceArray, storage: Storage, selection: Selection) -> None:
-        self._array, self._rows = array, selection.within(0, len(array.items))
-        self.items: list[Span] = array.items[self._rows.start : self._rows.stop]
-        if len(self.items) == len(array.items) == storage.depth:
+        self._array, self.rows = array, selection.within(0, len(array.grid.texts))
+        self._all = array.grid.texts[self.rows.start : self.rows.stop]
+        if len(self._all) == len(array.grid.texts) == storage.depth:
             _require_shape(array, storage)
-        numbers: dict[str, int] = {}
-        codes = [numbers.setdefault(item.text, len(numbers)) for item in self.items]
-        self.codes: Array = np.array(codes, np.intp)
-        self.texts = list(numbers)
+
+    @cached_property
+    def texts(self) -> list[str]:
+        """Each once."""
+        return list(dict.fromkeys(self._all))
+
+    @property
+    def codes(self) -> Array:
+        """For each element, the number of its text."""
+        numbers = {text: number for number, text in enumerate(self.texts)}
+        return np.fromiter(map(numbers.get, self._all), np.intp, len(self._all))
 
     def place(self, row: int) -> Place:
-        if self.items[row].text == HOLE:
-            return Place(None, f"element {self._rows[row]} of {self._array.name}", missing=True)
-        return self._array.code.place(self.items[row])
+        if self._all[row] == HOLE:
+            return Place(None, f"element {self.rows[row]} of {self._array.name}", missing=True)
+        return self._array.code.place(self._array.grid.span(self.rows[row]))
 
     def error(self, text: str, problem: str) -> InputError:
-        return self.place(int((self.codes == self.texts.index(text)).argmax())).error(problem)
+        return self.place(self._all.index(text)).error(problem)
 
 
 def _number(found: Literal, storage: Storage) -> int:
@@ -106,10 +122,10 @@ def _number(found: Literal, storage: Storage) -> int:
 def _require_shape(array: SourceArray, storage: Storage) -> None:
     """The array may merge the layout's axes, or divide them, but not have them in another order."""
     order = storage.order
-    ends = [{1, *accumulate(sizes, mul)} for sizes in (array.shape, order.extents)]
-    found, wanted = ({n for n in each if n < len(array.items)} for each in ends)
+    ends = [{1, *accumulate(sizes, mul)} for sizes in (array.grid.shape, order.extents)]
+    found, wanted = ({n for n in each if n < len(array.grid.texts)} for each in ends)
     if not (found <= wanted or wanted <= found):
         raise InputError(
-            f"{array.name or 'it'} has the shape {list(array.shape)}, but the layout {order} needs "
-            f"{list(order.extents)}; give the layout that it has"
+            f"{array.name or 'it'} has the shape {list(array.grid.shape)}, but the layout "
+            f"{order} needs {list(order.extents)}; give the layout that it has"
         )

@@ -1,20 +1,23 @@
 """The arrays of a source file, by name."""
 
 import re
+import time
 from dataclasses import dataclass
 from functools import cached_property, lru_cache, partial
 from math import prod
 from pathlib import Path
 
 from refmodel.errors import InputError, unknown_name
+from refmodel.fixed import Array
 from refmodel.memory.source.code import Code, Span
 from refmodel.memory.source.declarations import Declarations
 from refmodel.memory.source.grids import HOLE, Builder, Grid
-from refmodel.memory.source.literals import Literal, converted, literal
+from refmodel.memory.source.literals import Kind, Kinds, Literal, converted, literal, plain_reals
 from refmodel.memory.source.statements import Assignment, assignments
 
 _HLS4ML_SHAPE = re.compile(r"//Numpy array shape \[(\d{1,9}(?:, \d{1,9})*)\]")
 _NAMES_SHOWN = 40
+_TICK_NS = 20_000_000  # two writes this close together may leave a file with the same times
 _FILES_KEPT = 4  # a network is built several times in a run, and its layers often share a file
 
 
@@ -22,14 +25,34 @@ _FILES_KEPT = 4  # a network is built several times in a run, and its layers oft
 class SourceArray:
     code: Code
     name: str
-    shape: tuple[int, ...]
-    items: list[Span]
-    literals: dict[str, Literal]
-    """By the text of an item. A hole has none."""
+    grid: Grid
+    element: Kind
+    kinds: Kinds
 
-    @property
+    @cached_property
+    def plain_reals(self) -> Array | None:
+        """All the values, if they are real numbers that need no closer look."""
+        return plain_reals(self.grid.texts, self.element)
+
+    @cached_property
+    def literals(self) -> dict[str, Literal]:
+        """By the text of an element. A hole has none."""
+        found = {}
+        for text in dict.fromkeys(self.grid.texts):
+            if text == HOLE:
+                continue
+            try:
+                found[text] = converted(literal(text, self.code.language, self.kinds), self.element)
+            except InputError as error:
+                first = self.grid.span(self.grid.texts.index(text))
+                raise self.code.error(first, str(error)) from None
+        return found
+
+    @cached_property
     def holds_reals(self) -> bool | None:
         """None for whole numbers of a C++ type that the file does not define."""
+        if self.plain_reals is not None:
+            return True
         literals = self.literals.values()
         plain = [each.value for each in literals if each.is_real is None]
         if any(each.is_real for each in literals) or any(isinstance(n, float) for n in plain):
@@ -47,7 +70,10 @@ class Source:
     @classmethod
     def of(cls, path: Path, language: str) -> "Source":
         status = path.stat()
-        return _kept(path.resolve(), language, (status.st_ino, status.st_ctime_ns, status.st_size))
+        version = [status.st_ino, status.st_ctime_ns, status.st_size]
+        if abs(time.time_ns() - status.st_ctime_ns) < _TICK_NS:
+            version.append(hash(path.read_bytes()))
+        return _kept(path.resolve(), language, tuple(version))
 
     @property
     def names(self) -> list[str]:
@@ -76,10 +102,10 @@ class Source:
                 grid = self._builder.listed(
                     Span(self._code.text.rstrip().rstrip(";"), 0).part(0), []
                 )
-            literals = self._literals(name, grid)
-            self._arrays[name] = SourceArray(
-                self._code, name, self._shape(grid), grid.items, literals
-            )
+            grid = grid._replace(shape=self._shape(grid))
+            element = self._declarations.element(name) if name else Kind()
+            kinds = partial(self._declarations.kind, name)
+            self._arrays[name] = SourceArray(self._code, name, grid, element, kinds)
         return self._arrays[name]
 
     def _chosen(self, name: str | None) -> str:
@@ -101,21 +127,6 @@ class Source:
                 "gives no array its values; if it loads them from a file, give that file"
             )
         return names[0] if names else ""
-
-    def _literals(self, name: str, grid: Grid) -> dict[str, Literal]:
-        declarations, found = self._declarations, {}
-        kinds = partial(declarations.kind, name)
-        element = declarations.element(name) if name else None
-        for text in dict.fromkeys(item.text for item in grid.items):
-            if text == HOLE:
-                continue
-            try:
-                number = literal(text, self._code.language, kinds)
-                found[text] = converted(number, element) if element else number
-            except InputError as error:
-                item = next(item for item in grid.items if item.text == text)
-                raise self._code.error(item, str(error)) from None
-        return found
 
     def _shape(self, grid: Grid) -> tuple[int, ...]:
         """hls4ml's arrays are flat, and a comment has their shape."""

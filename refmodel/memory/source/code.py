@@ -5,8 +5,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple, Self
 
+import numpy as np
+
 from refmodel import limits
 from refmodel.errors import InputError
+from refmodel.fixed import Array
 from refmodel.memory.text import NO_COMMENTS, chunks, shown
 from refmodel.memory.words import Place
 
@@ -72,18 +75,26 @@ def expression_end(text: str, start: int) -> int:
 
 def split(span: Span) -> list[Span]:
     """The expressions between commas."""
+    return list(map(Span, *split_in_columns(span)))
+
+
+def split_in_columns(span: Span) -> tuple[list[str], list[int]]:
+    """Their texts and their offsets. A million spans would take seconds to make."""
     text, parts, start = span.text, [], 0
-    if not re.search(r'[(\[{<"]', text):
-        at = span.at
-        for part in text.split(","):
-            bare = part.lstrip()
-            parts.append(Span(bare.rstrip(), at + len(part) - len(bare)))
-            at += len(part) + 1
-        return parts
+    if not any(opener in text for opener in '([{<"'):
+        texts = text.split(",")
+        ends = span.at - 1 + np.cumsum(_lengths(texts) + 1)
+        texts = list(map(str.lstrip, texts))
+        return list(map(str.rstrip, texts)), (ends - _lengths(texts)).tolist()
     while (stop := expression_end(text, start)) < len(text) and text[stop] == ",":
         parts.append(span.part(start, stop))
         start = stop + 1
-    return [*parts, span.part(start)]
+    parts.append(span.part(start))
+    return [part.text for part in parts], [part.at for part in parts]
+
+
+def _lengths(texts: list[str]) -> Array:
+    return np.fromiter(map(len, texts), np.int64, len(texts))
 
 
 def enclosed(span: Span, brackets: str, start: int = 0) -> Span | None:

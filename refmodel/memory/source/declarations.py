@@ -16,22 +16,16 @@ BRACKETS = r"(?:\s*+\[[^\[\];]*+\])*+"
 _LEAD_LENGTH = 400  # more than any type takes
 _MOST_ALIASES = 8
 _MOST_EXPRESSION = 200
-_NOT_TYPES = frozenset(
-    [
-        "assign",
-        "begin",
-        "end",
-        "endcase",
-        "else",
-        "initial",
-        "always_comb",
-        "default",
-        "generate",
-        "return",
-        "define",
-    ]
+_NOT_TYPE = re.compile(
+    r"|assign|begin|end|endcase|else|initial|always_comb|default|generate|return|define"
 )
 _DECLARING = re.compile(r"\s*(?:localparam|parameter|reg|wire|logic|input|output|const|static)\b")
+_NEXT_DECLARATION = re.compile(r",(?=\s*(?:parameter|localparam|input|output)\b)")
+_SIGNED_TYPES: dict[str, dict[str, int]] = {
+    "c": {r"signed\s+char|q7_t": 8, "short|q15_t": 16, "q31_t": 32},
+    "verilog": {"byte": 8, "shortint": 16},
+    "vhdl": {},
+}
 _SIZED = re.compile(
     r"\b(?:(u?)int(\d{1,2})(?:_t)?|ap_(u?)int\s*<\s*(\d{1,4})\s*>|(u|(?=s))[su]?(8|16|32|64))(?!\w)"
 )
@@ -63,10 +57,10 @@ class Declarations:
         before = re.sub(r"(?m)^[ \t]*[#`](?:if|el|end|inc|def|prag|time).*", ";", before)
         before = re.sub(r"\[[^\[\]]*\]", lambda found: re.sub("[()]", " ", found[0]), before)
         lead = re.split(r"[;(){}]|\bbegin\s*:\s*\w+", before)[-1].strip()
-        word = re.search(r"\w*$", lead[-20:])
         if lead.endswith(","):
             return lead if _DECLARING.match(lead) else None
-        is_type = lead.endswith(("]", ">")) or (word and word[0] and word[0] not in _NOT_TYPES)
+        last_word = re.split(r"\W", lead[-20:])[-1]
+        is_type = lead.endswith(("]", ">")) or not _NOT_TYPE.fullmatch(last_word)
         return lead if is_type else None
 
     def _declaration(self, name: str) -> tuple[str, str]:
@@ -82,9 +76,7 @@ class Declarations:
                     continue
                 before = self.lead(found.start())
                 if before is not None and (not step or "typedef" in before):
-                    before = re.split(r",(?=\s*(?:parameter|localparam|input|output)\b)", before)[
-                        -1
-                    ]
+                    before = _NEXT_DECLARATION.split(before)[-1]
                     lead, brackets = f"{lead} {before}", brackets + found[1]
                     break
                 if step:  # a typedef comes before any use
@@ -218,6 +210,7 @@ def _kind_of(type: str, language: str) -> Kind:
     if sized := _SIZED.search(type):
         unsigned, width = (part for part in sized.groups() if part is not None)
         return Kind(False, not unsigned, int(width) or None)
-    if re.search(r"\bsigned\s+char\b|\bq7_t\b", type):
-        return Kind(False, True, 8)
+    for names, width in _SIGNED_TYPES[language].items():
+        if re.search(rf"\b(?:{names})\b", type):
+            return Kind(False, not re.search(r"\bunsigned\b", type), width)
     return Kind(False) if _INTEGER.search(type) else Kind()

@@ -7,7 +7,7 @@ from math import prod
 from typing import NamedTuple
 
 from refmodel import limits
-from refmodel.memory.source.code import Code, Span, enclosed, split
+from refmodel.memory.source.code import Code, Span, enclosed, split, split_in_columns
 from refmodel.memory.source.declarations import Declarations, Dimension
 from refmodel.memory.source.literals import is_zeros
 from refmodel.memory.source.statements import Assignment
@@ -28,8 +28,18 @@ Index = tuple[int | None, ...]
 
 
 class Grid(NamedTuple):
+    """The text of each element, and its offset in the code."""
+
     shape: tuple[int, ...]
-    items: list[Span]
+    texts: list[str]
+    offsets: list[int]
+
+    @classmethod
+    def single(cls, text: str, at: int) -> "Grid":
+        return cls((), [text], [at])
+
+    def span(self, number: int = 0) -> Span:
+        return Span(self.texts[number], self.offsets[number])
 
 
 class Builder:
@@ -92,14 +102,14 @@ class Builder:
                 groups[index[0]].append((index[1:], grid))
         listed = [grid for index, grid in entries if not index and grid.shape]
         if groups and (listed or depth > _MOST_DEPTH):
-            raise self._code.error(entries[0][1].items[0], "is given a value twice; keep one")
+            raise self._code.error(entries[0][1].span(), "is given a value twice; keep one")
         if not groups:
             first = entries[0][1]
             for _, grid in entries[1:]:
-                if [item.text for item in grid.items] != [item.text for item in first.items]:
-                    line = self._code.place(first.items[0]).line
+                if grid.texts != first.texts:
+                    line = self._code.place(first.span()).line
                     raise self._code.error(
-                        grid.items[0], f"differs from the value given on line {line}; keep one"
+                        grid.span(), f"differs from the value given on line {line}; keep one"
                     )
             return first
         parts = {key: self._gathered(group, depth + 1) for key, group in groups.items()}
@@ -110,24 +120,25 @@ class Builder:
         """An initialiser, or a single value."""
         inside = self._inside(span, dimensions, depth)
         if inside is None:
-            return Grid((), [span])
+            return Grid.single(*span)
         if depth > _MOST_DEPTH:
             raise self._code.error(span, "is nested too deeply; write one list")
         language, dimension = self._code.language, (*dimensions, Dimension())[0]
-        parts = split(inside)
-        if language == "c" and not parts[-1].text:
-            parts.pop()  # after a last comma, or in {}
-        default = Grid((), [Span("0", span.at)]) if language == "c" else None
+        texts, offsets = split_in_columns(inside)
+        if language == "c" and not texts[-1]:
+            del texts[-1], offsets[-1]  # after a last comma, or in {}
+        default = Grid.single("0", span.at) if language == "c" else None
         size = dimension.size
-        is_plain = not re.search("[{=]" if language == "c" else "[{(=:]", inside.text)
+        is_plain = not any(mark in inside.text for mark in ("{=" if language == "c" else "{(=:"))
         if is_plain and language == "c" and len(dimensions) > 1:
-            return self._unbraced(parts, dimensions, span)
-        if is_plain and len(parts) >= (size or 1):
-            return Grid((len(parts),), parts[::-1] if dimension.descending else parts)
+            return _unbraced(Grid((len(texts),), texts, offsets), dimensions, span.at)
+        if is_plain and len(texts) >= (size or 1):
+            step = -1 if dimension.descending else 1
+            return Grid((len(texts),), texts[::step], offsets[::step])
 
         keyed: dict[int, Grid] = {}
         in_turn: list[Grid] = []
-        for part in parts:
+        for part in map(Span, texts, offsets):
             key = _KEYS[language].match(part.text)
             grid = self.listed(part.part(key.end()) if key else part, dimensions[1:], depth + 1)
             if key is None and keyed:
@@ -145,14 +156,6 @@ class Builder:
             in_turn.reverse()
             start = size - len(in_turn) if size and (keyed or default) else 0
         return self._joined(dict(enumerate(in_turn, start)) | keyed, default, size)
-
-    def _unbraced(self, parts: list[Span], dimensions: Sequence[Dimension], span: Span) -> Grid:
-        """C lets the inner braces be left out."""
-        shape = tuple(dimension.size or 0 for dimension in dimensions)
-        _require_small(prod(shape))
-        if prod(shape) < max(len(parts), 1):
-            return Grid((len(parts),), parts) if parts else Grid((), [Span("0", span.at)])
-        return Grid(shape, parts + [Span("0", span.at)] * (prod(shape) - len(parts)))
 
     def _inside(self, span: Span, dimensions: Sequence[Dimension], depth: int) -> Span | None:
         """The text of a list's elements. None for a single value."""
@@ -190,22 +193,34 @@ class Builder:
             size = None
         model = max([*parts.values(), *([default] if default else [])], key=lambda g: len(g.shape))
         if min(parts, default=0) < 0:
-            raise self._code.error(parts[min(parts)].items[0], "is below the array's first index")
+            raise self._code.error(parts[min(parts)].span(), "is below the array's first index")
         count = max(max(parts, default=0) + 1, size or 0)
-        _require_small(count * len(model.items))
-        filler = default or Grid((), [Span(HOLE, model.items[0].at)])
+        length = len(model.texts)
+        _require_small(count * length)
+        filler = default or Grid.single(HOLE, model.offsets[0])
         if not filler.shape:
-            filler = Grid(model.shape, filler.items * len(model.items))
-        items = []
+            filler = Grid(model.shape, filler.texts * length, filler.offsets * length)
+        texts, offsets = [], []
         for row in (parts.get(number, filler) for number in range(count)):
             if row.shape != model.shape:
                 raise self._code.error(
-                    row.items[0],
-                    f"starts a row of {len(row.items):,} values, but another has "
-                    f"{len(model.items):,}; write every value",
+                    row.span(),
+                    f"starts a row of {len(row.texts):,} values, but another has "
+                    f"{length:,}; write every value",
                 )
-            items += row.items
-        return Grid((count, *model.shape), items)
+            texts += row.texts
+            offsets += row.offsets
+        return Grid((count, *model.shape), texts, offsets)
+
+
+def _unbraced(flat: Grid, dimensions: Sequence[Dimension], at: int) -> Grid:
+    """C lets the inner braces be left out."""
+    shape = tuple(dimension.size or 0 for dimension in dimensions)
+    _require_small(prod(shape))
+    spare = prod(shape) - len(flat.texts)
+    if spare < 0 or not prod(shape):
+        return flat if flat.texts else Grid.single("0", at)
+    return Grid(shape, flat.texts + ["0"] * spare, flat.offsets + [at] * spare)
 
 
 def _require_small(count: int) -> None:

@@ -8,6 +8,7 @@ import numpy as np
 
 from refmodel import limits
 from refmodel.errors import InputError
+from refmodel.fixed import Array
 from refmodel.memory.source.code import Span, enclosed, split
 
 _MOST_CASTS = 16
@@ -15,6 +16,9 @@ _MOST_DECIMALS = 4000  # Python converts no more
 _BASES = {"b": 2, "o": 8, "d": 10, "h": 16, "x": 16}
 _PLAIN = re.compile(r"-?(?:0|[1-9][0-9]{0,30}+)(\.[0-9]++)?")
 _REAL = re.compile(r"(\d++\.\d*+(?:e[-+]?\d++)?|\.?\d++e[-+]?\d++|\.\d++)([fl]?)")
+_PLAIN_LIST = re.compile(
+    r"(?:[-+]?+(?:\d++\.\d*+(?:e[-+]?+\d++)?+f?+|\d++e[-+]?+\d++f?+|0|[1-9]\d*+),)++", re.ASCII
+)
 _C_INTEGER = re.compile(r"(?:0([xb]))?([0-9a-f]+?)(?:u?l{0,2}|l{1,2}u)")
 _VERILOG = re.compile(r"(\d{0,5})\s*'(s?)([bodh])\s*([0-9a-f]+)")
 _VHDL_BITS = re.compile(r'(\d{0,5})([su]?)([boxd]?)"([0-9a-f]+)"')
@@ -94,6 +98,24 @@ def literal(text: str, language: str, kinds: Kinds, depth: int = 0) -> Literal:
     if not text:
         raise InputError("is an empty element; give it a value")
     raise InputError("is not a plain number; write the value of each name, macro or expression")
+
+
+def plain_reals(texts: list[str], kind: Kind) -> Array | None:
+    """What `literal` and `converted` give for a list of plain decimal numbers, all at once.
+
+    None unless they are real numbers, by their type or by the spelling of one.
+    """
+    joined = ",".join(texts).lower() + ","
+    is_real = kind.is_real or (kind.is_real is None and "." in joined)
+    if not is_real or not _PLAIN_LIST.fullmatch(joined):
+        return None
+    numbers = joined.replace("f", "").split(",")[:-1]
+    floats = np.fromiter(map(float, numbers), np.float64, len(numbers))
+    codes = np.frombuffer(joined.encode(), np.uint8)
+    is_single = (codes[np.flatnonzero(codes == ord(",")) - 1] == ord("f")) | (kind.bits == 32)
+    with np.errstate(over="ignore"):
+        floats[is_single] = floats[is_single].astype(np.float32)
+    return floats if len(floats) == len(texts) and np.isfinite(floats).all() else None
 
 
 def converted(found: Literal, kind: Kind) -> Literal:
