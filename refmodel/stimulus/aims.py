@@ -8,8 +8,9 @@ import numpy as np
 
 from refmodel import seeded
 from refmodel.datapath import BySign, Chain, Largest, Map, Reduce, Scale, carrier
+from refmodel.faults.channels import of_channel
 from refmodel.faults.proofs.filters import Filters
-from refmodel.faults.proofs.transfer import at_position, one_channel
+from refmodel.faults.proofs.transfer import at_position
 from refmodel.fixed import Array, Range, Rounding
 from refmodel.stimulus.crossings import Crossings
 from refmodel.stimulus.patches import Patches
@@ -186,9 +187,7 @@ class Aims:
             values = seeded.integers(next(self._keys), Range(low, high), (_SAMPLES, len(places)))
             sums = (values - start[places]) @ weights * patches.unit.denominator
             sums += int(patches.sums([start])[0, channel])
-            chain = Chain(
-                one_channel(crossings.whole.stages, channel)[0], crossings.whole.bounds[0]
-            )
+            chain = Chain(of_channel(crossings.whole.stages, channel), crossings.whole.bounds[0])
             here = sums.clip(*sum.bounds.range).reshape(-1, 1, 1, 1)
             for reach in (1, 2, 4):
                 ends = (chain((here + step).clip(*sum.bounds.range)) for step in (-reach, reach))

@@ -18,6 +18,7 @@ _AIMS = 24  # telling sums that are aimed at, each from at least two starts
 _POOL_VALUES = 1 << 17
 _LARGE_POOL_VALUES = 1 << 19
 _HUNTED_CHANNELS = 8
+_TELLING_CHANNELS = 4  # in which the prover looks for sums that show a fault
 
 
 class Hunt:
@@ -53,7 +54,7 @@ class Hunt:
     def pursue(self, failures: int) -> None:
         """Make patches for each open fault that is not proved unable to show, until this many
         such hunts have come to nothing."""
-        prover, is_pool_tried = Prover(self._model), False
+        prover, is_pool_tried = Prover(self._model, _TELLING_CHANNELS), False
         for fault in list(self.open):
             if not failures:
                 return

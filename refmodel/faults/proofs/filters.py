@@ -6,9 +6,8 @@ from functools import cached_property
 import numpy as np
 
 from refmodel import exact
-from refmodel.datapath import QUARTERS, Bounds, Parameter, Reduce, Stages, per_channel
+from refmodel.datapath import QUARTERS, Bounds, Parameter, Reduce, Stages, carrier, per_channel
 from refmodel.faults.proofs.roundings import ALL_QUARTERS, TIE, dropped_quarters
-from refmodel.faults.proofs.search import Lattice
 from refmodel.faults.proofs.transfer import flat_values, hidden_period
 from refmodel.fixed import Array, Overflow, Rounding
 
@@ -138,9 +137,13 @@ class Filters:
     def sequence(self) -> Bounds:
         """What each step adds, the bias included, as [filter, step]."""
         bounds, ends = self.bounds, []
+        size = sum(each.range.magnitude for each in (bounds.terms, bounds.bias, bounds.result))
+        size += self.rule.range.magnitude if self.rule else 0
+        # Callers add these up, and add the limits of the accumulator to them.
+        dtype = np.promote_types(carrier(4 * size), np.int64)
         for steps, start in zip(bounds.steps[:2], bounds.bias[:2], strict=True):
             every = np.broadcast_to(steps[:, 0], (self.sum.depth, steps.shape[2]))
-            parts = [self.each(start)[:, None], every.astype(object)]
+            parts = [self.each(start).astype(dtype)[:, None], every.astype(dtype)]
             ends.append(np.hstack(parts[::-1] if self.sum.bias_is_last else parts))
         return Bounds(ends[0], ends[1], bounds.fraction)
 
@@ -181,10 +184,11 @@ class Filters:
         the true one can fall further than the later terms allow, so it is enough that the output
         is constant from that depth up. `sign` mirrors all this for the lower limit.
         """
-        is_over = most.cumsum(axis=1) > limit
+        highest = most.cumsum(axis=1)
+        is_over = highest > limit
         is_later = np.arange(is_over.shape[1]) > is_over.argmax(axis=1)[:, None]
         nearest = limit + (np.minimum(least, 0) * is_later).sum(axis=1)
-        furthest = np.maximum(np.maximum(most.cumsum(axis=1).max(axis=1), limit), nearest)
+        furthest = np.maximum(np.maximum(highest.max(axis=1), limit), nearest)
         low, high = (per_channel(sign * end) for end in (nearest, furthest)[::sign])
         is_flat, _ = flat_values(self.ending, Bounds(low, high, self.bounds.fraction))
         return self.each(~is_over.any(axis=1) | is_flat.all(axis=(0, 2, 3)))
@@ -204,16 +208,15 @@ class Filters:
         )
         return self.each(rising | falling)
 
-    def lattice(self, filter: int, unlimited: bool) -> Lattice:
-        """Its results or, if `unlimited`, what they would be if the accumulator had room."""
-        bounds = self.bounds
-        low, high = (
-            int(self.each(end)[filter])
-            for end in (bounds.total if unlimited else bounds.result)[:2]
-        )
-        is_exact = self.is_transparent and self.has_fixed_bias
-        is_exact = is_exact and self.exact_products[filter] and self.exact_steps[filter]
-        if not is_exact or (bounds.overflows and not unlimited):
-            return Lattice(low, high, 1)
-        step = exact.scaled(self.spacing[filter], bounds.fraction - bounds.product_fraction)
-        return Lattice(low, high, max(int(step), 1))
+    def lattices(self, unlimited: bool) -> tuple[Array, Array, Array]:
+        """The lowest result, the highest and the step between results.
+
+        If `unlimited`, they are what they would be if the accumulator had room.
+        """
+        bounds, steps = self.bounds, self.each(per_channel(1))
+        low, high = map(self.each, (bounds.total if unlimited else bounds.result)[:2])
+        if self.is_transparent and self.has_fixed_bias and (unlimited or not bounds.overflows):
+            places = bounds.fraction - bounds.product_fraction
+            spacing = self.spacing << max(places, 0) >> max(-places, 0)
+            steps = np.where(self.exact_products & self.exact_steps, np.maximum(spacing, 1), steps)
+        return low.astype(object), high.astype(object), steps

@@ -27,14 +27,15 @@ from refmodel.datapath import (
 from refmodel.datapath.moves import PADDING
 from refmodel.datapath.parts import Rewriter, alike, parts_of
 from refmodel.engine.combiners import combiner
+from refmodel.faults.channels import of_channel, rows_by_channel
 from refmodel.faults.edits import Change, part_at
 from refmodel.faults.fault import Fault
 from refmodel.faults.proofs.filters import Filters, with_weights
-from refmodel.faults.proofs.same_outputs import Endings, Verdict
+from refmodel.faults.proofs.same_outputs import Endings, Related, Side, Verdict
 from refmodel.faults.proofs.same_sums import Relation
 from refmodel.faults.proofs.search import Lattice, Patience, differences
 from refmodel.faults.proofs.simple import split, with_bias_outside
-from refmodel.faults.proofs.transfer import at_position, flat_values, one_channel
+from refmodel.faults.proofs.transfer import at_position, flat_values
 from refmodel.faults.subject import carries, finished
 from refmodel.fixed import Array, Rounding, Scaling
 
@@ -46,7 +47,9 @@ Position = tuple[int, int]
 
 
 class Prover:
-    def __init__(self, model: Node) -> None:
+    def __init__(self, model: Node, most_channels: int = 1) -> None:
+        """A verdict has sums that show the fault for up to `most_channels` channels."""
+        self._most_channels = most_channels
         self._model, self._channels = model, model.output.shape[0]
         self._combine, self._ending = split(model)
         self._known: dict[tuple[Position, bool], Filters] = {}
@@ -91,10 +94,12 @@ class Prover:
         if not alike(replace(combine, operands=ours.operands), ours):
             return False
         for a, b in zip(ours.operands, combine.operands, strict=True):
+            if alike(a, b):
+                continue
             lattice, point = Lattice(*a.type.range, 1), a.type.fraction
-            rows = {one_channel((*a.stages, *b.stages), c)[1]: c for c in range(self._channels)}
-            for channel in rows.values() if not alike(a, b) else ():
-                first, second = (one_channel(each.stages, channel)[0] for each in (a, b))
+            rows = rows_by_channel((*a.stages, *b.stages), self._channels)
+            for channel in {row: c for c, row in enumerate(rows)}.values():
+                first, second = (of_channel(each.stages, channel) for each in (a, b))
                 if differences(first, second, lattice, point, self._patience) != []:
                     return False
         return True
@@ -104,12 +109,14 @@ class Prover:
     ) -> Verdict:
         filters = self._filters(position, mask)
         bounds = filters.bounds.result if filters else self._combine.bounds
-        endings = Endings(ours, theirs, bounds, bounds, self._patience)
-        lows, highs = (np.broadcast_to(end.ravel(), self._channels) for end in bounds[:2])
-        for channel, ends in enumerate(zip(lows, highs, strict=True)):
-            lattice = filters.lattice(channel, unlimited=False) if filters else Lattice(*ends, 1)
-            endings.add(channel, lattice)
-        return endings.verdict()
+        every = np.ones(self._channels, bool)
+        if filters:
+            low, high, step = filters.lattices(unlimited=False)
+        else:
+            ends = (np.broadcast_to(end.ravel(), self._channels) for end in bounds[:2])
+            low, high, step = *ends, np.ones(self._channels, object)
+        endings = self._endings(Side(ours, bounds), Side(theirs, bounds))
+        return endings.verdict(~every, Related(every, step * 0, low, high, step))
 
     def _other_values(
         self, position: Position, mask: Array | None, combine: Combine, kept: Array, ending: Stages
@@ -117,32 +124,31 @@ class Prover:
         ours, own_ending = self._filters(position, mask), self._pickers[position](self._ending)
         can_relate = isinstance(combine, Reduce) and _can_relate(combine, kept)
         if ours is None or not (can_relate and _can_relate(ours.sum, np.array(True))):
-            endings = Endings(
-                own_ending, ending, self._combine.bounds, combine.bounds, self._patience
-            )
-            for channel in range(self._channels):
-                endings.add(channel, None)
-            return endings.verdict()
+            sides = Side(own_ending, self._combine.bounds), Side(ending, combine.bounds)
+            return self._endings(*sides).verdict(np.ones(self._channels, bool))
 
         assert isinstance(combine, Reduce)
         same_ending = alike(own_ending, ending)
         ending = own_ending if same_ending else ending
         theirs = Filters(_masked(combine, kept), ending)
         relation, point = Relation(ours, theirs), ours.bounds.fraction
-        endings = Endings(
-            own_ending, ending, ours.bounds.result, theirs.bounds.result, self._patience
+        endings = self._endings(
+            Side(own_ending, ours.bounds.result), Side(ending, theirs.bounds.result)
         )
-        offsets = theirs.bias(point) - ours.bias(point)
-        for channel in range(self._channels):
-            if same_ending and relation.equal[channel]:
-                continue
-            if not relation.unlimited[channel]:
-                endings.add(channel, None)
-            elif theirs.bounds.fraction == point:
-                endings.add(channel, ours.lattice(channel, unlimited=True), offsets[channel])
-            elif not (relation.same_bias[channel] and same_ending and _ignores_point(ending)):
-                endings.add(channel, None)
-        return endings.verdict()
+        is_open = ~relation.equal if same_ending else np.ones(self._channels, bool)
+        if not is_open.any():
+            return endings.verdict(is_open)
+        is_unlimited = is_open & relation.unlimited
+        if theirs.bounds.fraction == point:
+            offsets = theirs.bias(point) - ours.bias(point)
+            related = Related(is_unlimited, offsets, *ours.lattices(unlimited=True))
+            return endings.verdict(is_open & ~is_unlimited, related)
+        if same_ending and _ignores_point(ending):
+            is_open = is_open & ~(is_unlimited & relation.same_bias)
+        return endings.verdict(is_open)
+
+    def _endings(self, ours: Side, theirs: Side) -> Endings:
+        return Endings(ours, theirs, self._patience, self._most_channels)
 
     def _filters(self, position: Position, mask: Array | None) -> Filters | None:
         """The model's sum at one kind of window."""

@@ -14,13 +14,14 @@ from refmodel.datapath import QUARTERS, Bounds, BySign, Chain, Scale, Stage, Sta
 from refmodel.datapath.parts import alike
 from refmodel.faults.proofs.roundings import ALL_QUARTERS, dropped_quarters, modes_agree, named
 from refmodel.faults.proofs.transfer import Point, Transfer, is_uniform, simplest, with_offsets_late
-from refmodel.fixed import Array, Range, Rounding, Scaling
+from refmodel.fixed import Array, Range, Rounding, RoundingRule, Scaling
 
 _WAYS = 8
 _PIECES_AT_ONCE = 2048
 _MOST_TRIED = 3_000_000  # inputs, in one search
 _LEAST_TRIED = 30_000  # even after others have used up all the patience
 _SLOWDOWN = 30  # of Python integers
+_PIECES_A_CHANNEL = 8  # that may be open at once, where all channels are searched together
 
 
 class Lattice(NamedTuple):
@@ -56,7 +57,15 @@ def differences(
     # Whatever the shared stages give, the rest may treat it alike.
     if jumps and _are_equal(a[shared:], b[shared:], Chain(a[:shared], source).result, patience):
         return []
-    return _Search(a, b, lattice, fraction).run(patience) if is_searchable else None
+    return _Search(a, b, source).run(lattice.step, patience) if is_searchable else None
+
+
+def agreeing(ours: Stages, theirs: Stages, source: Bounds) -> Array:
+    """The channels in which a short search of all together proves that the two never differ."""
+    a, b = (simplest(stages, source) for stages in (ours, theirs))
+    if alike(a, b) or not is_uniform((*a, *b)):
+        return np.full(len(source.low), alike(a, b))
+    return _Search(a, b, source).in_all_channels()
 
 
 def _are_equal(a: Stages, b: Stages, source: Bounds, patience: Patience) -> bool:
@@ -76,7 +85,7 @@ def _are_equal(a: Stages, b: Stages, source: Bounds, patience: Patience) -> bool
         a, b = a[:-1], b[:-1]
     if not is_uniform((*a, *b)):
         return False
-    return _Search(a, b, Lattice(*source.range, 1), source.fraction).run(patience) == []
+    return _Search(a, b, source.overall).run(1, patience) == []
 
 
 def _differ_only_in_rounding(a: Stage, b: Stage) -> bool:
@@ -100,6 +109,17 @@ def _paired(a: Stages, b: Stages) -> Iterator[tuple[int | None, int | None]]:
         yield i, partner
         j = partner + 1
     yield from ((None, n) for n in range(j, len(b)))
+
+
+def _cuts(pieces: Array) -> Array:
+    """From the two ends of each piece, along the last axis, to those of its parts."""
+    low, high = pieces[..., :1], pieces[..., 1:]
+    width = (high - low + _WAYS - 1) // _WAYS
+    return np.asarray(np.minimum(low + width * np.arange(_WAYS + 1), high))
+
+
+def _pieces(cuts: Array) -> Array:
+    return np.stack([cuts[..., :-1], cuts[..., 1:]], axis=-1)
 
 
 def _same(values: Array) -> Array:
@@ -147,23 +167,24 @@ class _Side:
 
 
 class _Search:
-    """For one channel and one position."""
+    """For one position."""
 
-    def __init__(self, ours: Stages, theirs: Stages, lattice: Lattice, fraction: int) -> None:
-        source = Bounds.between(Range(lattice.low, lattice.high), fraction)
+    def __init__(self, ours: Stages, theirs: Stages, source: Bounds) -> None:
         self._ours, self._theirs = Transfer(ours, source), Transfer(theirs, source)
-        self._lattice, self._pairs = lattice, list(_paired(ours, theirs))
-        self._dtype = np.promote_types(carrier(2 * source.range.magnitude), np.int64)
+        self._source, self._pairs = source, list(_paired(ours, theirs))
+        self._dtype = np.promote_types(carrier(2 * source.range.magnitude + _WAYS**2), np.int64)
         self._alike = {
             (i, j)
             for i, j in self._pairs
             if i is not None and j is not None and alike(ours[i], theirs[j])
         }
+        self._is_comparable = self._ours.bounds[-1].fraction == self._theirs.bounds[-1].fraction
 
-    def run(self, patience: Patience) -> list[int] | None:
-        low, high, step = self._lattice
-        if self._ours.bounds[-1].fraction != self._theirs.bounds[-1].fraction:
+    def run(self, step: int, patience: Patience) -> list[int] | None:
+        """For one channel, whose inputs are `step` apart."""
+        if not self._is_comparable:
             return None
+        low, high = self._source.range
         last = (high - low) // step
         zero = min(max(-(low // step), 0), last)  # roundings tend to part ways near it
         sizes = (
@@ -177,20 +198,40 @@ class _Search:
             if len(pieces) > _PIECES_AT_ONCE:
                 stack += [pieces[_PIECES_AT_ONCE:], pieces[:_PIECES_AT_ONCE]]
                 continue
-            width = (pieces[:, 1:] - pieces[:, :1] + _WAYS - 1) // _WAYS
-            cuts = np.minimum(pieces[:, :1] + width * np.arange(_WAYS + 1), pieces[:, 1:])
-            inputs = (low + cuts * step)[None, None]
-            ours, theirs = (_Side(each, inputs, step) for each in (self._ours, self._theirs))
-            is_settled = self._settled(ours, theirs)
-            if (differs := ours.values != theirs.values).any():
+            cuts = _cuts(pieces[None, None])
+            inputs = low + cuts * step
+            differs, is_open = self._compared(inputs, step)
+            if differs.any():
                 return list(dict.fromkeys(inputs[differs].tolist()))
             if (tried := tried + cost * cuts.size) > allowed:
                 patience.left -= tried
                 return None
-            is_open = (~is_settled & (np.diff(cuts) > 1))[0, 0]
             if is_open.any():
-                stack.append(np.stack([cuts[:, :-1][is_open], cuts[:, 1:][is_open]], axis=1))
+                stack.append(_pieces(cuts)[is_open])
         return []
+
+    def in_all_channels(self) -> Array:
+        """Those in which there is no difference. It gives up on any that takes many pieces."""
+        low, high = (end.astype(self._dtype)[None] for end in self._source[:2])
+        near_zero = [np.minimum(np.maximum(low, end), high) for end in (-1, 0)]
+        pieces = _pieces(np.concatenate([low, *near_zero, high], axis=3))[:, :, 0]
+        is_hopeful = np.full(low.size, self._is_comparable)
+        while pieces.size and is_hopeful.any():
+            cuts = _cuts(pieces)
+            differs, is_open = (each.reshape(low.size, -1) for each in self._compared(cuts, step=1))
+            counts = is_open.sum(axis=1)
+            is_hopeful &= ~differs.any(axis=1) & (counts <= _PIECES_A_CHANNEL)
+            # A channel with fewer open pieces than another takes some settled ones along.
+            kept = np.argsort(~is_open, axis=1, kind="stable")[:, : (counts * is_hopeful).max()]
+            pieces = _pieces(cuts).reshape(1, low.size, -1, 2)
+            pieces = np.take_along_axis(pieces, kept[None, :, :, None], axis=2)
+        return is_hopeful
+
+    def _compared(self, inputs: Array, step: int) -> tuple[Array, Array]:
+        """At which inputs the two differ, and between which neighbours they still may."""
+        ours, theirs = (_Side(each, inputs, step) for each in (self._ours, self._theirs))
+        is_open = ~self._settled(ours, theirs) & (np.diff(inputs) > step)
+        return ours.values != theirs.values, is_open
 
     def _settled(self, ours: _Side, theirs: _Side) -> Array:
         """Goes through both rows, and says on which pieces they surely end alike."""
@@ -223,29 +264,37 @@ def _rounds_alike(a: Stage, b: Stage, ours: _Side, theirs: _Side) -> Array:
     if not (isinstance(a, Scale) and isinstance(b, Scale)) or ours.fraction != theirs.fraction:
         return np.array(False)
     fraction = ours.fraction
-    times, over = (each.item() for each in a.factor(fraction))
-    has_factor = (times, over) == tuple(each.item() for each in b.factor(fraction))
+    (times, over), (other_times, other_over) = a.factor(fraction), b.factor(fraction)
+    has_factor = (times == other_times).all() and (over == other_over).all()
     if not has_factor or a.point(fraction) != b.point(fraction):
         return np.array(False)
-    first = a.places(fraction).first.item()
     is_once = a.scaling is b.scaling is Scaling.ONCE
     shares_first = a.scaling is b.scaling and a.first_rounding == b.first_rounding
     if not (is_once or (shares_first and isinstance(a.first_rounding, Rounding))):
         return np.array(False)
-    unit, start = over >> first, ours.values.item(0) * times
-    quarters = dropped_quarters(0, times, over) if is_once else ALL_QUARTERS if over > 1 else ()
-    if is_once and np.all(ours.is_spaced):
-        quarters = dropped_quarters(start, ours.spacing * times, over)
-    products = ours.values if times >= 0 else -ours.values.astype(object)
+    are_named = all(isinstance(scale.rounding, Rounding) for scale in (a, b))
+    quarters: tuple[int, ...] = ALL_QUARTERS
+    rules: dict[bool, list[RoundingRule | None]]
+    rules = {negative: [a.rounding, b.rounding] for negative in (False, True)}
+    if ours.values.shape[1] == 1:  # one channel, of which more can be said
+        quarters = _quarters(times.item(), over.item(), ours, is_once)
+        unit = over.item() >> a.places(fraction).first.item()
+        rules = {sign: [named(s.rounding, sign, unit) for s in (a, b)] for sign in rules}
     found = np.array(True)
     for negative in (False, True):
-        if not modes_agree([named(s.rounding, negative, unit) for s in (a, b)], negative, quarters):
-            is_other_sign = products >= 0 if negative else products < 0
-            if (
-                not is_once
-                and not negative
-                and not all(isinstance(s.rounding, Rounding) for s in (a, b))
-            ):
-                return np.array(False)  # the first rounding may take a negative value to zero
-            found = found & ours.is_monotonic & _both(is_other_sign)
+        if modes_agree(rules[negative], negative, quarters):
+            continue
+        if not (is_once or negative or are_named):
+            return np.array(False)  # the first rounding may take a negative value to zero
+        is_below = np.where(times >= 0, ours.values < 0, ours.values > 0)
+        found = found & ours.is_monotonic & _both(is_below != negative)
     return found
+
+
+def _quarters(times: int, over: int, given: _Side, is_once: bool) -> tuple[int, ...]:
+    """The kinds of remainder that the last rounding of a scale with this factor can drop."""
+    if not is_once:
+        return ALL_QUARTERS if over > 1 else ()
+    if np.all(given.is_spaced):
+        return dropped_quarters(given.values.item(0) * times, given.spacing * times, over)
+    return dropped_quarters(0, times, over)

@@ -82,26 +82,6 @@ def at_position(at: Positions) -> Rewriter:
     return Rewriter(picked)
 
 
-def one_channel(stages: Stages, channel: int) -> tuple[Stages, tuple[object, ...]]:
-    """The stages with one channel's constants, and those constants."""
-    constants: list[object] = []
-
-    def own(stage: Part) -> Part:
-        changes: dict[str, object] = {}
-        for name, value in vars(stage).items():
-            if isinstance(value, Parameter) and value.is_fixed and value.values.ndim > 1:
-                row = value.array[channel % len(value.array), None]
-                changes[name] = Parameter(
-                    row, fraction=None if value.fraction is None else value.point
-                )
-                constants.append(tuple(row.flat))
-            elif name in ("negative", "positive"):
-                changes[name] = tuple(map(own, value))
-        return replace(stage, **changes) if changes else stage
-
-    return tuple(map(own, stages)), tuple(constants)  # type: ignore[arg-type]
-
-
 def hidden_period(stages: Stages, fraction: int) -> int | None:
     """A power of two whose multiples, added to the input, are lost where a later stage wraps."""
     return _periods(stages, fraction)[0]
