@@ -37,12 +37,16 @@ class Taps(NamedTuple):
     row: int | None = None
     column: int | None = None
 
+    @property
+    def slices(self) -> tuple[slice, slice, slice]:
+        channels = slice(self.channels.start, self.channels.stop) if self.channels else slice(None)
+        row, column = (slice(None) if n is None else slice(n, n + 1) for n in self[1:])
+        return channels, row, column
+
     def mask(self, shape: tuple[int, ...]) -> Array:
         """[channel, i, j]"""
         chosen = np.zeros(shape, bool)
-        channels = slice(self.channels.start, self.channels.stop) if self.channels else slice(None)
-        row, column = (slice(None) if n is None else n for n in (self.row, self.column))
-        chosen[channels, row, column] = True
+        chosen[self.slices] = True
         return chosen
 
 

@@ -2,10 +2,23 @@
 
 from collections import defaultdict
 from collections.abc import Container, Iterator, Mapping, Sequence
+from functools import cached_property
+from math import prod
 
 import numpy as np
 
-from refmodel.datapath import Cells, Combine, Gather, Node, Positions, Scope, Stages
+from refmodel.datapath import (
+    Cells,
+    Combine,
+    Gather,
+    Node,
+    Positions,
+    Reduce,
+    Scope,
+    Stages,
+    carrier,
+    casts,
+)
 from refmodel.datapath.gather import Places
 from refmodel.datapath.moves import PADDING
 from refmodel.faults.subject import Subject, carries, finished
@@ -13,6 +26,7 @@ from refmodel.fixed import Array, Range
 from refmodel.network import Maps
 
 _CHUNK_VALUES = 1 << 22
+_FEW_TAPS = 32  # up to one in so many is quicker to take out of a sum than the rest is to add up
 
 Gathers = tuple[Gather, ...]
 
@@ -37,12 +51,60 @@ class Combined:
         new = [node for node in nodes if node.gathers not in known]
         if carries(nodes[0]):
             known |= {node.gathers: self._carried(node) for node in new}
-        elif new:
-            by_operand = zip(*(self._cells(node.gathers) for node in new), strict=True)
+            return known
+        for node in new:
+            if self._drops_few(node):
+                known[node.gathers] = self._without_dropped(node)
+        new = [node for node in new if node.gathers not in known]
+        step = max(_CHUNK_VALUES // max(cells.values.size for cells in self._usual), 1)
+        for chunk in (new[start : start + step] for start in range(0, len(new), step)):
+            by_operand = zip(*(self._cells(node.gathers) for node in chunk), strict=True)
             cells = [_side_by_side(each) for each in by_operand]
             values = self._subject.combiner(combine).at(cells, self.scope)
-            known |= {node.gathers: values[:, :, n : n + 1] for n, node in enumerate(new)}
+            known |= {node.gathers: values[:, :, n : n + 1] for n, node in enumerate(chunk)}
         return known
+
+    def _drops_few(self, node: Node) -> bool:
+        """Whether it is the model's exact sum, but for a small part of many taps."""
+        model, gather, sum = self._subject.model, node.gathers[0], node.combine
+        if gather.dropped is None or sum is not model.combine or not isinstance(sum, Reduce):
+            return False
+        if sum.varying or sum.accumulator.after or not sum.inside.is_linear:
+            return False
+        dropped = self._weights[0, 0][gather.dropped.slices].size
+        is_few = dropped * _FEW_TAPS <= prod(sum.taps.shape)
+        return is_few and gather.addressing == model.gathers[0].addressing
+
+    def _without_dropped(self, node: Node) -> Array:
+        """Takes their products out of the model's sums."""
+        model, sum, dropped = self._subject.model, node.combine, node.gathers[0].dropped
+        assert isinstance(sum, Reduce) and dropped
+        bounds, block = sum.inside, dropped.slices
+        places = bounds.fraction - bounds.product_fraction
+        size = (
+            bounds.largest_product * prod(sum.taps.shape) << places
+        ) + sum.bounds.range.magnitude
+        weights, x = self._weights[:, :, *block], self._operands[:, None, *block]
+        products = np.multiply(weights[..., None], x, dtype=carrier(size), casting="unsafe")
+        lost = products.sum(axis=(2, 3, 4)).reshape(sum.depth, -1).T[..., None, None]
+        sums: Array = self([model])[model.gathers] - (lost << places)
+        return casts.wrap(sums, bounds.rule.type) if bounds.rule and bounds.overflows else sums
+
+    @cached_property
+    def _weights(self) -> Array:
+        """The model's, as [group, filter, channel, i, j]."""
+        sum = self._subject.model.combine
+        assert isinstance(sum, Reduce)
+        return sum.matrix.reshape(sum.groups, -1, *sum.taps.shape)
+
+    @cached_property
+    def _operands(self) -> Array:
+        """What they multiply, as [group, channel, i, j, window]."""
+        sum, (stored, skipped) = self._subject.model.combine, self._usual[0]
+        assert isinstance(sum, Reduce)
+        values = sum.operands[0].chain(stored)
+        values = values if skipped is None else values * ~skipped
+        return values.reshape(sum.groups, *sum.taps.shape, -1)
 
     def _cells(self, gathers: Gathers) -> list[Cells]:
         found = []
@@ -157,9 +219,8 @@ class Probe:
         """The target's values with each of these nodes in place of one, in chunks of them."""
         if not nodes:
             return
-        fronts_share = len(nodes) // len({(node.gathers, node.combine) for node in nodes})
         size = self.windows(name) * self._nodes[name].output.shape[0]
-        size = max(size, self.cells[name] // fronts_share, self.cells_after(name))
+        size = max(size, self.cells_after(name))
         step = max(_CHUNK_VALUES // size, 1)
         for start in range(0, len(nodes), step):
             values = outcomes(nodes[start : start + step], self._combined_at(name))

@@ -1,7 +1,8 @@
 """Patches that reach the corners of a node's arithmetic."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import count, zip_longest
+from itertools import count, islice, zip_longest
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +20,7 @@ from refmodel.stimulus.textures import STYLES
 _RECOVERING_FILTERS = 4
 _PATCHES = 256  # that one laborious guess makes, over all its channels
 _MOST_CORNERS = 40
+_TIED_EDGES = 64
 _FEW_TAPS, _SAMPLES = 8, 1 << 20
 
 
@@ -78,25 +80,49 @@ class Aims:
 
     def step_ties(self, channels: Sequence[int]) -> list[Array]:
         """Products that are ties where a product or an adder rounds, and little else."""
-        sum, patches, found = self._combine, self._patches, []
-        if not isinstance(sum, Reduce):
+        styles = ("random", "half", "sparse", "tiny")
+        return [
+            patch
+            for channel in channels
+            for patch, _ in self._tied(channel, _PATCHES // len(channels), styles)
+        ]
+
+    def tied_edges(self, channels: Sequence[int]) -> list[Array]:
+        """The same, with the other values steered to a step of the output, where a tie shows."""
+        aims = self._steps(channels, -(-_TIED_EDGES // (2 * len(channels)))) if channels else []
+        counts = Counter(channel for channel, _ in aims)
+        tied = {c: self._tied(c, count, ("tiny",), most=2) for c, count in counts.items()}
+        chosen = [(aim, *each) for aim in aims for each in islice(tied[aim[0]], 1)]
+        if not chosen:
             return []
+        targets, starts, are_ties = zip(*chosen, strict=True)
+        return self._patches.approaching(targets, starts, free=[~each for each in are_ties])
+
+    def _tied(
+        self, channel: int, number: int, styles: Sequence[str], most: int = _PATCHES
+    ) -> Iterator[tuple[Array, Array]]:
+        """Patches, each with which of the values that the channel reads make ties.
+
+        That is about one in four, or about `most`.
+        """
+        sum, patches = self._combine, self._patches
+        if not isinstance(sum, Reduce):
+            return
         bounds, zero = sum.inside, patches.sources[0].zero_point
         coarsest = min(bounds.term_fraction, bounds.step_fraction, bounds.fraction)
         half = 1 << max(bounds.product_fraction - coarsest, 1) - 1
-        for channel in channels:
-            places, weights = patches.slopes(channel)
-            ties = half // np.maximum((weights & -weights).astype(object), 1)
-            starts = patches.varied(_PATCHES // len(channels), ("random", "half", "sparse", "tiny"))
-            draws = seeded.integers(next(self._keys), Range(0, 15), (len(starts), len(weights)))
-            for patch, draw in zip(starts, draws, strict=True):
-                values = ties * np.array([1, -1, 3, -3, *[0] * 12])[draw] + zero
-                fits = (
-                    (draw < 4) & (values >= patches.low[places]) & (values <= patches.high[places])
-                )
-                patch[places] = np.where(fits, values, patch[places])
-                found.append(patch)
-        return found
+        places, weights = patches.slopes(channel)
+        ties = half // np.maximum((weights & -weights).astype(object), 1)
+        values = np.multiply.outer((1, -1, 3, -3), ties) + zero
+        fits = (values >= patches.low[places]) & (values <= patches.high[places])
+        values = np.where(fits, values, zero).astype(patches.low.dtype)
+        starts, taps = patches.varied(number, styles), np.arange(len(places))
+        lots = Range(0, max(15, 4 * int(fits.any(axis=0).sum()) // most))
+        draws = seeded.integers(next(self._keys), lots, (len(starts), len(places)))
+        for patch, draw in zip(starts, draws, strict=True):
+            is_tie = (draw < 4) & fits[draw % 4, taps]
+            patch[places] = np.where(is_tie, values[draw % 4, taps], patch[places])
+            yield patch, is_tie
 
     def peaks(self) -> list[Array]:
         """For a maximum: the largest value at each place in the window, and at two at once."""
@@ -156,6 +182,11 @@ class Aims:
 
     def edges(self, channels: Sequence[int], each: int) -> list[Array]:
         """Sums just below and just above a step of the output: any error at all shows there."""
+        aims = self._steps(channels, each)
+        return self.at(aims, ("random", "extremes", "random", "coarse", "half"))
+
+    def _steps(self, channels: Sequence[int], each: int) -> list[tuple[int, int]]:
+        """For each of these channels, the sums on both sides of so many steps of its output."""
         crossings = self.crossings
         if not crossings.stages or not channels:
             return []
@@ -164,14 +195,13 @@ class Aims:
         levels = crossings.levels(crossings.whole, low + (high - low) * draws // (1 << 16))
         lowest = crossings.levels(crossings.whole, np.array([low, high])).min(axis=0)
         steps = crossings.at(crossings.whole, np.maximum(levels, lowest + 1))
-        aims = [
+        return [
             (c, int(side[row, c]))
             for row in range(each)
             for c in channels
             if low[c] < high[c]
             for side in steps
         ]
-        return self.at(aims, ("random", "extremes", "random", "coarse", "half"))
 
     def sampled_edges(self, channels: Sequence[int]) -> list[Array]:
         """The same for a sum of few products, which cannot be steered to every value. Those of a
@@ -200,7 +230,7 @@ class Aims:
         self, aims: Sequence[tuple[int, int]], styles: Sequence[str] = STYLES[:4]
     ) -> list[Array]:
         inside = [(c, min(max(sum, self._low[c]), self._high[c])) for c, sum in aims]
-        return list(self._patches.reaching(inside, styles)) if self._can_steer else []
+        return self._patches.reaching(inside, styles) if self._can_steer else []
 
     def recoveries(self, sum: Reduce) -> list[Array]:
         """Sums that overflow this accumulator on the way, and then come back into sight."""
@@ -254,9 +284,6 @@ class Aims:
     def _choose(self, sums: Array, turn: int) -> list[tuple[int, int]]:
         """One channel that can reach its sum, with room to spare. Channels take turns."""
         room = np.minimum(sums - self._low, self._high - sums)
-        able = [
-            c
-            for c in np.argsort(-room, kind="stable").tolist()
-            if 2 * room[c] >= max(room.max(), 0)
-        ]
+        ranked = np.argsort(-room, kind="stable")
+        able = ranked[2 * room[ranked] >= max(room.max(), 0)].tolist()
         return [(able[turn % len(able)], int(sums[able[turn % len(able)]]))] if able else []

@@ -69,7 +69,8 @@ def _hunted(subject: Subject) -> dict[Fault, Node]:
     return {
         each.fault: each.node
         for each in catalogue.faults(subject, graded_only=True)
-        if [gather.addressing for gather in each.node.gathers] == usual and not carries(each.node)
+        if [gather.addressing for gather in each.node.gathers] == usual
+        and not (carries(each.node) or each.fault.harmless)
     }
 
 

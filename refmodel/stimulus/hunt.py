@@ -1,15 +1,19 @@
 """Finding patches that show faults, for one choice of a node's parameters."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
+from math import prod
 
 import numpy as np
 
-from refmodel.datapath import Node, Reduce
+from refmodel.datapath import Node, OverTaps, Reduce, Scale
+from refmodel.datapath.parts import parts_of
+from refmodel.faults.channels import Narrowing
 from refmodel.faults.fault import Fault
 from refmodel.faults.probe import Combined, outcomes
 from refmodel.faults.proofs import Prover, Verdict
-from refmodel.fixed import Array
+from refmodel.fixed import Array, Range
 from refmodel.stimulus.aims import Aims
 from refmodel.stimulus.patches import Patches
 
@@ -19,12 +23,17 @@ _POOL_VALUES = 1 << 17
 _LARGE_POOL_VALUES = 1 << 19
 _HUNTED_CHANNELS = 8
 _TELLING_CHANNELS = 4  # in which the prover looks for sums that show a fault
+_FEW_PRODUCTS = 1 << 12  # for one position. A node with more is hunted in a few filters at a time
+_FOCUS_PRODUCTS = 1 << 11
+_FOCUS_FILTERS = Range(4, 32)
 
 
 class Hunt:
     def __init__(self, patches: Patches, key: str, faulty: Mapping[Fault, Node]) -> None:
-        self.patches, self.aims = patches, Aims(patches, key)
-        self._model, self._faulty = patches.model, faulty
+        self._whole = _Focus(patches, key)
+        self.patches, self.aims = patches, self._whole.aims
+        self._model, self._faulty, self._key = patches.model, faulty, key
+        self._filters = _filters_at_a_time(patches.model)
         self.open = list(faulty)
         """The faults that no patch so far shows."""
         self.needed: list[Array] = []
@@ -38,18 +47,14 @@ class Hunt:
         corners = [*bounds[:2], *recoveries[:2], *aims.ties_and_limits(), *aims.peaks()]
         return corners + recoveries[2:], bounds[2:]
 
-    def cover(self, candidates: Sequence[Array], only_for: Fault | None = None) -> None:
-        """Greedily keep the candidates that show most of the open faults."""
-        if not self.open or not len(candidates):
-            return
-        catches = self._catches(candidates, self.open)
-        if only_for is not None:
-            catches &= catches[:, self.open.index(only_for), None]
-        is_open = np.ones(len(self.open), bool)
-        while (counts := catches[:, is_open].sum(axis=1)).any():
-            self.needed.append(candidates[counts.argmax()])
-            is_open &= ~catches[counts.argmax()]
-        self.open = [fault for fault, left in zip(self.open, is_open, strict=True) if left]
+    def cover(self, candidates: Sequence[Array]) -> None:
+        """Keep the candidates that show open faults."""
+        self._cover(self._usual, candidates, self.open)
+        if self._usual is not self._whole:
+            # Faults that leave the sum alone share it, and so are cheap to try in every filter.
+            sum = self._model.combine
+            cheap = [fault for fault in self.open if self._faulty[fault].combine is sum]
+            self._cover(self._whole, candidates, cheap)
 
     def pursue(self, failures: int) -> None:
         """Make patches for each open fault that is not proved unable to show, until this many
@@ -58,45 +63,123 @@ class Hunt:
         for fault in list(self.open):
             if not failures:
                 return
-            if (
-                fault not in self.open
-                or (verdict := prover.verdict(fault, self._faulty[fault])).reason
-            ):
+            if fault not in self.open:
+                continue
+            faulty = self._faulty[fault]
+            verdict = prover.verdict(fault, faulty)
+            if verdict.reason:
                 continue
             if not is_pool_tried:
                 is_pool_tried = True
-                self.cover(self._pool)
-            if fault in self.open:
-                guesses = filter(None, self._candidates(self._faulty[fault], verdict))
-                found = next((g for g in guesses if self._catches(g, [fault]).any()), [])
-                self.cover(found, only_for=fault)
-                failures -= not found
+                self._cover(self._usual, self._usual.pool(), self.open)
+            if fault in self.open and not self._track(fault, verdict):
+                failures -= 1
+
+    def _track(self, fault: Fault, verdict: Verdict) -> bool:
+        """Whether some guess shows the fault."""
+        faulty, focus = self._faulty[fault], self._focus_for(verdict)
+        for guess in filter(None, focus.guesses(faulty, verdict)):
+            shows = focus.catches(guess, [faulty])[:, 0]
+            if shows.any():
+                self._cover(focus, [guess[n] for n in np.flatnonzero(shows)], self.open)
+                return True
+        return False
+
+    def _cover(self, focus: "_Focus", candidates: Sequence[Array], faults: list[Fault]) -> None:
+        """Greedily keep the candidates that show most of these faults."""
+        if not faults or not len(candidates):
+            return
+        catches = focus.catches(candidates, [self._faulty[fault] for fault in faults])
+        is_open = np.ones(len(faults), bool)
+        while (counts := catches[:, is_open].sum(axis=1)).any():
+            self.needed.append(candidates[counts.argmax()])
+            is_open &= ~catches[counts.argmax()]
+        shown = {fault for fault, left in zip(faults, is_open, strict=True) if not left}
+        self.open = [fault for fault in self.open if fault not in shown]
 
     @cached_property
-    def _pool(self) -> list[Array]:
-        size = max(self.patches.size, self.patches.channels)
-        channels = range(min(self.patches.channels, 16))
+    def _usual(self) -> "_Focus":
+        """An even spread of the filters whose outputs follow their sums."""
+        if self._filters is None:
+            return self._whole
+        live = np.flatnonzero(np.less(*self.aims.crossings.live)).tolist() or [0]
+        return self._focus(live[:: -(-len(live) // self._filters)])
+
+    def _focus_for(self, verdict: Verdict) -> "_Focus":
+        """Filters in which the fault may show. Those with the widest sums overflow most easily."""
+        if self._filters is None or verdict.window:
+            return self._whole
+        if not verdict.channels:
+            return self._usual
+        sizes = np.maximum(-self.aims.crossings.low, self.aims.crossings.high)
+        return self._focus(sorted(verdict.channels, key=lambda c: -sizes[c])[: self._filters])
+
+    def _focus(self, channels: list[int]) -> "_Focus":
+        narrowing = Narrowing(self._model, channels)
+        key = f"{self._key}/focus/{len(self.needed)}/{channels}"
+        return _Focus(self.patches.narrowed(narrowing, key), key, narrowing)
+
+
+def _filters_at_a_time(node: Node) -> int | None:
+    """None for all of them."""
+    combine = node.combine
+    if not isinstance(combine, OverTaps):
+        return None
+    taps = prod(combine.taps.shape)
+    filters = min(max(_FOCUS_PRODUCTS // taps, _FOCUS_FILTERS.low), _FOCUS_FILTERS.high)
+    return filters if combine.depth > filters and combine.depth * taps > _FEW_PRODUCTS else None
+
+
+def _rounds_otherwise(ours: Reduce, theirs: Reduce) -> bool:
+    """Whether a product or an adder has another rounding mode, which may differ only at ties."""
+    first, second = (
+        {part.rounding for part in parts_of(sum) if isinstance(part, Scale)}
+        for sum in (ours, theirs)
+    )
+    return first != second
+
+
+class _Focus:
+    """Makes and tries patches for some of a node's channels, or for all.
+
+    The faulty nodes and the verdicts that it is given are those of the whole node.
+    """
+
+    def __init__(self, patches: Patches, key: str, narrowing: Narrowing | None = None) -> None:
+        self.aims, self._patches, self._narrowing = Aims(patches, key), patches, narrowing
+
+    def catches(self, candidates: Sequence[Array], faulty: list[Node]) -> Array:
+        """[candidate, fault]"""
+        patches, nodes = self._patches, list(map(self._own, faulty))
+        cells = patches.cells(candidates)
+        combined = Combined(patches.subject, patches.scope, cells)
+        golden = outcomes([patches.model], combined)
+        step = max(_VALUES_AT_ONCE // golden.size, 1)
+        chunks = (nodes[start : start + step] for start in range(0, len(nodes), step))
+        return np.hstack([(outcomes(chunk, combined) != golden).any(axis=1) for chunk in chunks])
+
+    def pool(self) -> list[Array]:
+        """Patches that show many faults, though they are made for none."""
+        size = max(self._patches.size, self._patches.channels)
+        channels = range(min(self._patches.channels, 16))
         edges = self.aims.edges(channels, -(-16 // len(channels)))
-        return edges + self.patches.varied(min(max(_POOL_VALUES // size, 16), 512))
+        return edges + self._patches.varied(min(max(_POOL_VALUES // size, 16), 512))
 
-    @cached_property
-    def _large_pool(self) -> list[Array]:
-        """A window with few values has too few sums to steer to a given one, but can be sampled."""
-        number = _LARGE_POOL_VALUES // max(self.patches.size, self.patches.channels)
-        return list(self.patches.textures("random", min(number, 1 << 15))) if number > 2048 else []
-
-    def _candidates(self, faulty: Node, verdict: Verdict) -> Iterator[list[Array]]:
+    def guesses(self, faulty: Node, verdict: Verdict) -> Iterator[list[Array]]:
         """Ever more laborious guesses at a patch that shows the fault."""
-        aims, model = self.aims, self._model.combine
+        aims, model, faulty = self.aims, self._patches.model.combine, self._own(faulty)
+        verdict = self._renumbered(verdict)
         if verdict.window:
-            yield [self.patches.from_window(verdict.window)]
+            yield [self._patches.from_window(verdict.window)]
         sums = verdict.sums[:: -(-len(verdict.sums) // _AIMS) or 1]
         yield aims.at(sums * (2 * _AIMS // max(len(sums), 1)))
+        channels = verdict.channels[:_HUNTED_CHANNELS]
         if isinstance(model, Reduce) and isinstance(faulty.combine, Reduce):
+            if _rounds_otherwise(model, faulty.combine):
+                yield aims.tied_edges(channels)
             yield aims.recoveries(faulty.combine)
             yield aims.recoveries(model)
             yield aims.recovered_edges(model)
-        channels = verdict.channels[:_HUNTED_CHANNELS]
         yield aims.edges(channels, -(-16 // max(len(channels), 1)))
         yield aims.accumulator_limits(channels)
         yield aims.step_ties(channels)
@@ -105,14 +188,22 @@ class Hunt:
         yield self._large_pool
         yield aims.sampled_edges(channels)
 
-    def _catches(self, candidates: Sequence[Array], faults: list[Fault]) -> Array:
-        """[candidate, fault]"""
-        cells = self.patches.cells(candidates)
-        combined = Combined(self.patches.subject, self.patches.scope, cells)
-        golden = outcomes([self._model], combined)
-        step = max(_VALUES_AT_ONCE // max(cells[0].values.size, golden.size), 1)
-        chunks = (faults[start : start + step] for start in range(0, len(faults), step))
-        differences = (
-            outcomes([self._faulty[f] for f in chunk], combined) != golden for chunk in chunks
+    @cached_property
+    def _large_pool(self) -> list[Array]:
+        """A window with few values has too few sums to steer to a given one, but can be sampled."""
+        patches = self._patches
+        number = _LARGE_POOL_VALUES // max(patches.size, patches.channels)
+        return list(patches.textures("random", min(number, 1 << 15))) if number > 2048 else []
+
+    def _own(self, node: Node) -> Node:
+        return self._narrowing(node) if self._narrowing else node
+
+    def _renumbered(self, verdict: Verdict) -> Verdict:
+        if self._narrowing is None:
+            return verdict
+        own = {channel: n for n, channel in enumerate(self._narrowing.channels.tolist())}
+        return replace(
+            verdict,
+            channels=[own[channel] for channel in verdict.channels if channel in own],
+            sums=[(own[channel], sum) for channel, sum in verdict.sums if channel in own],
         )
-        return np.hstack([differs.any(axis=1) for differs in differences])

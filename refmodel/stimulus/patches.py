@@ -1,17 +1,20 @@
 """Patches: the input values that one position of a node's output reads."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
 from fractions import Fraction
 from functools import cached_property
 from itertools import count
+from math import inf
 from typing import NamedTuple
 
 import numpy as np
 
 from refmodel.datapath import Cells, Largest, Node, OverTaps, Reduce, Scope
 from refmodel.datapath.moves import PADDING
+from refmodel.faults.channels import Narrowing
 from refmodel.faults.subject import Subject
-from refmodel.fixed import Array, Range
+from refmodel.fixed import Array
 from refmodel.stimulus.sites import Sites
 from refmodel.stimulus.steering import steer
 from refmodel.stimulus.textures import STYLES, texture
@@ -30,8 +33,11 @@ class Slopes(NamedTuple):
 class Patches:
     """Makes patches for a node with fixed parameters, and finds what they combine to."""
 
-    def __init__(self, subject: Subject, sites: Sites, key: str) -> None:
-        self.subject, self.sites = subject, sites
+    def __init__(
+        self, subject: Subject, sites: Sites, key: str, slots: list[Array] | None = None
+    ) -> None:
+        """`slots` stand in for those of the sites, where the node has only some of its channels."""
+        self.subject, self.sites, self._slots = subject, sites, slots or sites.slots
         self.model: Node = subject.model
         self.channels, self.size = self.model.output.shape[0], len(sites.owners)
         layer = subject.layer
@@ -44,6 +50,13 @@ class Patches:
             np.array(ends, self._dtype)[sites.owners]
             for ends in zip(*(source.type.range for source in self.sources), strict=True)
         )
+
+    def narrowed(self, narrowing: Narrowing, key: str) -> "Patches":
+        """For some of the node's channels. Its patches are patches of the whole node too."""
+        slots = self._slots
+        if narrowing.inputs:
+            slots = [each[narrowing.inputs.indices] for each in slots]
+        return Patches(replace(self.subject, model=narrowing(self.model)), self.sites, key, slots)
 
     def textures(self, style: str, number: int) -> Array:
         counts = np.bincount(self.sites.owners, minlength=len(self.sources)).tolist()
@@ -59,10 +72,9 @@ class Patches:
 
     def cells(self, patches: Sequence[Array]) -> list[Cells]:
         by_value, found = np.array(patches).T, []
-        stacked = np.vstack([by_value, by_value[:1] * 0])  # the last row is where PADDING points
-        parts = zip(self.model.gathers, self.model.combine.operands, self.sites.slots, strict=True)
+        parts = zip(self.model.gathers, self.model.combine.operands, self._slots, strict=True)
         for gather, operand, slots in parts:
-            values = stacked[slots].astype(operand.type.dtype)
+            values = (by_value[slots] * (slots != PADDING)[..., None]).astype(operand.type.dtype)
             found.append(
                 gather.padded(values[..., None, None], (slots == PADDING)[..., None, None, None])
             )
@@ -71,7 +83,7 @@ class Patches:
     def from_window(self, window: list[Array]) -> Array:
         """The patch that has these [channel, i, j] for each operand."""
         patch: Array = self.textures("random", 1)[0]
-        for slots, cells in zip(self.sites.slots, window, strict=True):
+        for slots, cells in zip(self._slots, window, strict=True):
             is_read = slots != PADDING
             patch[slots[is_read]] = np.broadcast_to(cells, slots.shape)[is_read]
         return patch
@@ -83,7 +95,7 @@ class Patches:
 
     def reads(self, channel: int) -> Array:
         """For each of a channel's taps, or of its operands, the value of a patch that it reads."""
-        combine, slots = self.model.combine, self.sites.slots
+        combine, slots = self.model.combine, self._slots
         if isinstance(combine, OverTaps):
             group = channel // (self.channels // combine.groups)
             return np.asarray(slots[0].reshape(combine.groups, -1)[group])
@@ -92,6 +104,8 @@ class Patches:
     def by_value(self, channel: int, by_tap: Array) -> Slopes:
         """Numbers for one channel's taps, summed over the taps that read each value."""
         reads = self.reads(channel)
+        if reads[0] != PADDING and (reads[1:] > reads[:-1]).all():  # each is read once
+            return Slopes(reads, by_tap.astype(np.int64))
         places, inverse = np.unique(reads[reads != PADDING], return_inverse=True)
         totals = np.zeros(len(places), np.int64)
         np.add.at(totals, inverse, by_tap[reads != PADDING])
@@ -142,17 +156,16 @@ class Patches:
     def steered(self, channel: int, start: Array, change: int, free: Array | bool = True) -> Array:
         """`start` with `free` values moved, so that a linear sum is larger by `change`."""
         patch, (places, weights) = start.copy(), self.slopes(channel)
-        types = [source.type.range for source in self.sources]
-        ends: list[Range] = [types[n] for n in self.sites.owners[places].tolist()]
-        values = steer(
-            (weights * free).tolist(), patch[places].tolist(), ends, round(change * self.unit)
-        )
-        patch[places] = np.array(values, patch.dtype)
+        ends = self.low[places], self.high[places]
+        wanted, slack = round(change * self.unit), 0
+        if isinstance(self.model.combine, Reduce):
+            slack = self.unit // 4  # of a step of an accumulator that rounds
+        patch[places] = steer(weights * free, patch[places], *ends, wanted, slack)
         return patch
 
     def reaching(
         self, targets: Sequence[tuple[int, int]], styles: Sequence[str] = STYLES[:4]
-    ) -> Iterator[Array]:
+    ) -> list[Array]:
         """For each channel and sum, a patch with that sum, or else the nearest that was found."""
         patches = self.varied(len(targets), styles) if targets else []
         if isinstance(self.model.combine, Largest):
@@ -160,9 +173,22 @@ class Patches:
                 places = self.slopes(channel).places
                 patch[places[patch[places].argmax()]] = target
                 patch[places] = np.minimum(patch[places], target)
-            return iter(patches)
-        best: list[tuple[float, Array]] = [(np.inf, patch) for patch in patches]
-        open_ = list(range(len(targets)))
+            return patches
+        return self.approaching(targets, patches, styles)
+
+    def approaching(
+        self,
+        targets: Sequence[tuple[int, int]],
+        starts: Sequence[Array],
+        styles: Sequence[str] = (),
+        free: Sequence[Array] = (),
+    ) -> list[Array]:
+        """The same from these patches, of which only the `free` values may move.
+
+        With `styles`, those that have not arrived halfway through start afresh.
+        """
+        patches, best = list(starts), list(starts)
+        least, open_ = [inf] * len(starts), list(range(len(starts)))
         for attempt in range(_ATTEMPTS + 1):
             if not open_:
                 break
@@ -171,12 +197,16 @@ class Patches:
                 n: targets[n][1] - int(row[targets[n][0]])
                 for n, row in zip(open_, sums, strict=True)
             }
-            open_ = [n for n in open_ if errors[n]]
-            fresh = self.varied(len(open_), styles) if open_ and attempt == _ATTEMPTS // 2 else []
             for n, error in errors.items():
-                best[n] = min(best[n], (abs(error), patches[n]), key=lambda pair: pair[0])
-            for k, n in enumerate(open_ if attempt < _ATTEMPTS else ()):
-                patches[n] = (
-                    fresh[k] if fresh else self.steered(targets[n][0], patches[n], errors[n])
+                if abs(error) < least[n]:
+                    best[n], least[n] = patches[n], abs(error)
+            open_ = [n for n in open_ if errors[n] and attempt < _ATTEMPTS]
+            if styles and open_ and attempt == _ATTEMPTS // 2:
+                for n, fresh in zip(open_, self.varied(len(open_), styles), strict=True):
+                    patches[n] = fresh
+                continue
+            for n in open_:
+                patches[n] = self.steered(
+                    targets[n][0], patches[n], errors[n], free[n] if free else True
                 )
-        return (patch for _, patch in best)
+        return best

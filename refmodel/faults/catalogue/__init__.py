@@ -28,7 +28,8 @@ _KIND_ORDER = {kind: n for n, kind in enumerate(LOOK_FOR)}
 
 
 def faults(subject: Subject, graded_only: bool) -> list[Planted]:
-    found = [fault for family in _FAMILIES for fault in family(subject)]
+    families = (f for f in _FAMILIES if not (graded_only and f in widths.NEVER_GRADED))
+    found = [fault for family in families for fault in family(subject)]
     found.sort(key=lambda fault: (not fault.graded, _KIND_ORDER[fault.kind]))
     return [Planted(subject, fault) for fault in found if fault.graded or not graded_only]
 

@@ -69,7 +69,7 @@ def products(subject: Subject) -> Iterator[Fault]:
     if not isinstance(sum, Reduce) or sum.term or not sum.weights.name:
         return
     bounds, point = sum.inside, sum.inside.product_fraction
-    exact = bounds.products.range
+    exact = bounds.term.bounds[0].range
     # An accumulator that rounds takes the place of the output, and finer products are lost in it.
     is_coarse = bounds.fraction < point
     usual = point - (bounds.fraction if is_coarse else _output_point(node))

@@ -149,4 +149,5 @@ def narrower(needed: int) -> list[int]:
     return list(dict.fromkeys((*near, *(bits for bits in _USUAL_WIDTHS if bits < needed))))
 
 
-FAMILIES = (accumulators, rounding_inside, partial_sums)
+NEVER_GRADED = (rounding_inside, partial_sums)
+FAMILIES = (accumulators, *NEVER_GRADED)
