@@ -41,11 +41,13 @@ def work_alone() -> None:
     _blas().limit(limits=1, user_api="blas")
 
 
-def each(work: Callable[[Item], Result], items: Iterable[Item]) -> Generator[Result, None, None]:
-    """`map` on threads, in order, with only a few items in hand. Inside a worker it is plain."""
+def each(
+    work: Callable[[Item], Result], items: Iterable[Item], most: int = 2 * _MOST_THREADS + 1
+) -> Generator[Result, None, None]:
+    """`map` on threads, in order, with at most `most` items in hand. In a worker it is plain."""
     rest = iter(items)
     first = list(islice(rest, 2))
-    if len(first) < 2 or cores() == 1 or hasattr(_thread, "is_worker"):
+    if len(first) < 2 or min(cores(), most) == 1 or hasattr(_thread, "is_worker"):
         yield from map(work, chain(first, rest))
         return
     pool = ThreadPoolExecutor(cores(), initializer=setattr, initargs=(_thread, "is_worker", True))
@@ -54,7 +56,7 @@ def each(work: Callable[[Item], Result], items: Iterable[Item]) -> Generator[Res
         try:
             for item in chain(first, rest):
                 pending.append(pool.submit(work, item))
-                if len(pending) > 2 * cores():
+                if len(pending) >= min(2 * cores() + 1, most):
                     yield pending.popleft().result()
             while pending:
                 yield pending.popleft().result()

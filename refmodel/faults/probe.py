@@ -125,6 +125,12 @@ class Combined:
         return at.pick(self._subject.combined(node, so_far))
 
 
+def combined_at(subject: Subject, maps: Maps, at: Positions) -> Combined:
+    scope = Scope(subject.arguments(maps), at)
+    usual = [gather.cells(scope.arguments[gather.source], at) for gather in subject.model.gathers]
+    return Combined(subject, scope, usual, maps)
+
+
 def _side_by_side(variants: Sequence[Cells]) -> Cells:
     if len(variants) == 1:
         return variants[0]
@@ -238,11 +244,7 @@ class Probe:
 
     def _combined_at(self, name: str) -> Combined:
         if name not in self._combined:
-            subject, scope = self._subjects[name], self._scope(name)
-            usual = [
-                g.cells(scope.arguments[g.source], self._at(name)) for g in subject.model.gathers
-            ]
-            self._combined[name] = Combined(subject, scope, usual, self._maps)
+            self._combined[name] = combined_at(self._subjects[name], self._maps, self._at(name))
         return self._combined[name]
 
     def _onward(self, changed: Maps, count: int, also: Container[str] = ()) -> Array:

@@ -4,9 +4,11 @@ Patches aimed at the corners of the arithmetic come first. Each fault of the cat
 miss, and that is not proved unable to show, is then hunted with patches made for it.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 from itertools import chain, count, islice, takewhile
+from typing import NamedTuple
 
 import numpy as np
 
@@ -26,6 +28,7 @@ from refmodel.stimulus.sites import Sites
 from refmodel.stimulus.textures import texture
 
 _BACKGROUNDS = ("half", "extremes", "small", "negative", "tiny", "sparse", "coarse")
+_DRAWN_VALUES = 262_139  # of a background, which then repeats. A prime fits no row or channel
 _LEAST_CASES = 6
 _MOST_HUNTED_WEIGHTS = 1 << 22
 _FAILURES = Range(4, 24)  # hunts that may come to nothing: fewer, the more weights there are
@@ -38,7 +41,15 @@ Plan = tuple[Values, Sites, list[Array]]
 """One case: its parameters, and a patch for each of the first of these sites."""
 
 
-def directed_cases(network: Network, seed: int, most: int) -> list[Maps]:
+class DirectedCase(NamedTuple):
+    """Its maps are made when they are wanted, since many large ones would not fit in memory."""
+
+    inputs: Callable[[], Maps]
+    parameters: Maps
+    """Any tensors that it chose to go with them."""
+
+
+def directed_cases(network: Network, seed: int, most: int) -> list[DirectedCase]:
     """Up to `most` cases. What catches faults comes first, and the bounds of more filters last."""
     subject = subjects_of(network.layers[0])[0]
     sites, plans = Sites(subject), list[Plan]()
@@ -46,18 +57,24 @@ def directed_cases(network: Network, seed: int, most: int) -> list[Maps]:
         plan = _with_varying_parameters if subject.model.varying else _with_fixed_parameters
         plans = list(islice(plan(subject, sites, seed, most), most))
     plans += [({}, sites, [])] * (_LEAST_CASES - len(plans))
+    return [
+        DirectedCase(
+            partial(_inputs, network, seed, number, sites, patches),
+            {subject.wiring[name]: values for name, values in parameters.items()},
+        )
+        for number, (parameters, sites, patches) in enumerate(plans)
+    ]
 
-    cases = []
-    for number, (parameters, sites, patches) in enumerate(plans):
-        style, case = _BACKGROUNDS[number % len(_BACKGROUNDS)], Maps()
-        for name in network.inputs:
-            spec, key = network.specs[name], f"{name}/{seed}/directed/{number}"
-            case[name] = texture(spec.type, spec.zero_point, style, key, spec.shape)
-        for site, patch in enumerate(patches):
-            sites.place(case, site, patch)
-        case = {name: x.astype(network.specs[name].type.dtype) for name, x in case.items()}
-        cases.append(case | {subject.wiring[name]: values for name, values in parameters.items()})
-    return cases
+
+def _inputs(network: Network, seed: int, number: int, sites: Sites, patches: list[Array]) -> Maps:
+    style, case = _BACKGROUNDS[number % len(_BACKGROUNDS)], Maps()
+    for name in network.inputs:
+        spec, key = network.specs[name], f"{name}/{seed}/directed/{number}"
+        drawn = texture(spec.type, spec.zero_point, style, key, (min(spec.size, _DRAWN_VALUES),))
+        case[name] = np.resize(drawn.astype(spec.type.dtype), spec.shape)
+    for site, patch in enumerate(patches):
+        sites.place(case, site, patch)
+    return case
 
 
 def _hunted(subject: Subject) -> dict[Fault, Node]:

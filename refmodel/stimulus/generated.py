@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -11,6 +12,9 @@ from refmodel.errors import unknown_name
 from refmodel.fixed import Array, Range
 from refmodel.network import Maps, Network
 from refmodel.stimulus.source import Batch, runs
+
+if TYPE_CHECKING:
+    from refmodel.stimulus.directed import DirectedCase
 
 KINDS = ("mixed", "random", "ramp", "impulse", "corners")
 _USUAL_CASES = 8
@@ -33,7 +37,7 @@ class Generated:
         return self.kind
 
     @cached_property
-    def _corners(self) -> list[Maps]:
+    def _corners(self) -> "list[DirectedCase]":
         if self.kind not in _MOST_DIRECTED:
             return []
         from refmodel.stimulus.directed import directed_cases  # the other kinds need no faults
@@ -49,8 +53,8 @@ class Generated:
         return range(first, first + len(self._corners))
 
     def chosen(self, case: int) -> Maps:
-        """A directed case's inputs, and any tensors that it chose to go with them."""
-        return self._corners[case - self.directed.start] if case in self.directed else {}
+        """Any tensors that a directed case chose to go with its inputs."""
+        return self._corners[case - self.directed.start].parameters if case in self.directed else {}
 
     def select(self, first: int, count: int | None) -> range:
         if count is None:
@@ -63,15 +67,12 @@ class Generated:
         return (Batch(run, partial(self._batch, run, directed)) for run in runs(cases, size))
 
     def _batch(self, cases: range, directed: range) -> Maps:
-        maps = {}
-        for name in self.network.inputs:
-            spec = self.network.specs[name]
-            maps[name] = np.empty((len(cases), *spec.shape), spec.type.dtype)
-            for at, case in enumerate(cases):
-                if case in directed:
-                    maps[name][at] = self.chosen(case)[name]
-                else:
-                    maps[name][at] = self._case(name, case)
+        specs = {name: self.network.specs[name] for name in self.network.inputs}
+        maps = {name: np.empty((len(cases), *s.shape), s.type.dtype) for name, s in specs.items()}
+        for at, case in enumerate(cases):
+            made = self._corners[case - directed.start].inputs() if case in directed else {}
+            for name, values in maps.items():
+                values[at] = made[name] if made else self._case(name, case)
         return maps
 
     def _case(self, name: str, case: int) -> Array:
@@ -89,8 +90,8 @@ class Generated:
             low, high = spec.type.range
             near_zero = (min(max(spec.zero_point + step, low), high) for step in (-1, 0, 1))
             picks = np.array([low, low, high, high, *near_zero], spec.type.dtype)
-            return picks.take(seeded.integers(key, Range(0, len(picks) - 1), spec.shape))
-        return seeded.integers(key, values, spec.shape)
+            return picks[seeded.integers(key, Range(0, len(picks) - 1), spec.shape, np.uint8)]
+        return seeded.integers(key, values, spec.shape, spec.type.dtype)
 
     def _impulse(self, name: str, case: int, key: str) -> Array:
         """Real zero, but for one element of 1.0, or the nearest to that the type has."""

@@ -38,6 +38,7 @@ class Sites:
         self.first = Positions.single(*self._positions[0])
 
         elements, self._pattern = self._read_at(self._positions[0])
+        self._width, self._elements = node.output.shape[2], {0: elements}
         self.owners = np.searchsorted(self._starts, elements, side="right") - 1
         """For each value of a patch, the number of its map."""
         ends = np.cumsum([prod(gather.cell_shape) for gather in node.gathers])
@@ -55,6 +56,11 @@ class Sites:
         counts = (len(_phases(subject.model.gathers[0], axis)) for axis in (0, 1))
         for row, column in islice(np.ndindex(*counts), 1, _MOST_PHASES):
             yield cls(subject, (row, column))
+
+    @property
+    def numbers(self) -> Array:
+        """The positions, counted row by row."""
+        return np.array([row * self._width + column for row, column in self._positions], int)
 
     def __len__(self) -> int:
         return len(self._positions)
@@ -88,10 +94,12 @@ class Sites:
                 yield position
 
     def place(self, case: Maps, site: int, patch: Array) -> None:
-        elements, _ = self._read_at(self._positions[site])
+        if site not in self._elements:
+            self._elements[site] = self._read_at(self._positions[site])[0]
+        elements = self._elements[site]
         for number, name in enumerate(self.maps):
             is_own = self.owners == number
-            case[name].flat[elements[is_own] - self._starts[number]] = patch[is_own]
+            case[name].reshape(-1)[elements[is_own] - self._starts[number]] = patch[is_own]
 
 
 def _is_spread(gather: Gather) -> bool:

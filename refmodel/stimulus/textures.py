@@ -13,7 +13,7 @@ def texture(type: NumberType, zero: int, style: str, key: str, shape: tuple[int,
     dtype = np.int64 if bits < 63 else object
 
     def draw(name: str, values: Range) -> Array:
-        return seeded.integers(f"{key}/{name}", values, shape).astype(dtype)
+        return seeded.integers(f"{key}/{name}", values, shape).astype(dtype, copy=False)
 
     if style == "extremes":
         return np.array([low, high], dtype).take(draw("end", Range(0, 1)).astype(int))

@@ -1,10 +1,13 @@
 """`qualify`, from Python."""
 
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from typing import Any, Self
 
-from refmodel.faults.grading import Qualification, grade
+from refmodel.faults.grading import Cases, Qualification, grade
 from refmodel.faults.grading.qualification import VERDICTS
+from refmodel.faults.subject import subjects_of
+from refmodel.stimulus.sites import Sites
 from refmodel.vectorset.each_layer import LayerSets, Progress, Sets, folder_of
 from refmodel.vectorset.opened import VectorSet
 from refmodel.vectorset.slots import Slotted
@@ -52,15 +55,9 @@ def qualify(
     if sets := LayerSets.of(vectors):
         return LayerQualifications.of(sets.results(lambda n: qualify(sets[n], cases), progress))
     opened = vectors if isinstance(vectors, VectorSet) else VectorSet(folder_of(vectors))
-    network, done = opened.network, 0
-    cases = min(cases or opened.cases, opened.cases)
-
-    def advance(count: int) -> None:
-        nonlocal done
-        done += count
-        if progress:
-            progress(done, cases * len(network.layers))
-
-    slotted, size = Slotted(opened), min(network.batch_cases, _MOST_AT_ONCE)
-    batches = slotted.batches([*network.specs, *network.varying], size, cases)
-    return grade(network, slotted.storages, batches, advance, opened.manifest.fill == "zero")
+    network, slotted = opened.network, Slotted(opened)
+    number, size = min(cases or opened.cases, opened.cases), min(network.batch_cases, _MOST_AT_ONCE)
+    batches = partial(slotted.batches, [*network.specs, *network.varying], size, number)
+    aimed = Sites(subjects_of(network.layers[0])[0]).numbers
+    golden = Cases(batches, number, slotted.storages, opened.manifest.fill == "zero", aimed)
+    return grade(network, golden, progress or (lambda done, total: None))

@@ -39,6 +39,7 @@ from refmodel.vectorset.manifest import (
 from refmodel.vectorset.opened import VectorSet
 from refmodel.vectorset.partials import batch_cases
 
+_BYTES_IN_HAND = 200 << 20  # of the files, in batches that are made side by side
 _OUR_FAULT = "This is a fault in refmodel; no set was written"
 
 Data = bytes | memoryview
@@ -146,14 +147,15 @@ class Writer:
     ) -> tuple[Maps, Counter[str]]:
         """Returns the first batch, and how many values each check compared."""
         job, first, compared = self._job, Maps(), Counter[str]()
-        batches = job.source.batches(job.cases, batch_cases(job.network, job.partials))
-        with closing(each(self._compute, batches)) as results:
+        size = batch_cases(job.network, job.partials)
+        in_hand = max(_BYTES_IN_HAND * len(job.cases) // (self._size * size), 1)
+        with closing(each(self._compute, job.source.batches(job.cases, size), in_hand)) as results:
             for result in results:
                 first = first or result.maps
                 compared += result.compared
                 self._health.add(result.spreads)
-                for name, body in result.bodies.items():
-                    sinks[name].write(body)
+                for name in list(result.bodies):
+                    sinks[name].write(result.bodies.pop(name))  # gone before the next is made
                 for name, tracer in self._tracers.items():
                     for at, case in enumerate(result.cases):
                         for rows in tracer.rows(result.maps, at, case):

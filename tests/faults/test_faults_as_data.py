@@ -37,7 +37,8 @@ def telling_maps(network):
         inputs = {"input": every.reshape(-1, *specs[0].shape)}
     else:
         inputs = lively_inputs(network, 12 if network.varying else 200)
-        for case in directed_cases(network, 1, 12):
+        for directed in directed_cases(network, 1, 12):
+            case = directed.inputs() | directed.parameters
             if case.keys() == inputs.keys():
                 inputs = {name: np.concatenate([x, [case[name]]]) for name, x in inputs.items()}
     return completed(subjects_of(network.layers[0]), network.forward(inputs))

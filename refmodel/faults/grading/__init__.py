@@ -1,5 +1,6 @@
 """Grading a vector set: which faults would it catch?"""
 
-from refmodel.faults.grading.qualification import Qualification, grade
+from refmodel.faults.grading.grader import Cases, grade
+from refmodel.faults.grading.qualification import Qualification
 
-__all__ = ["Qualification", "grade"]
+__all__ = ["Cases", "Qualification", "grade"]

@@ -15,11 +15,11 @@ from refmodel.datapath import (
     Positions,
     Reduce,
     Scale,
-    Scope,
     cast_stages,
 )
 from refmodel.datapath.moves import PADDING
 from refmodel.datapath.stages import last_limits
+from refmodel.faults.grading.bands import Band
 from refmodel.faults.proofs.roundings import TIE, dropped_quarters
 from refmodel.faults.proofs.transfer import is_fixed
 from refmodel.faults.subject import Subject
@@ -57,26 +57,33 @@ class Coverage:
         self._scale = scales[-1] if scales else None
         """The number of the last stage that rounds."""
 
-    def add(self, maps: Maps, combined: Array) -> None:
+    def add_band(self, band: Band) -> None:
+        node, hits, combined = self._node, self._hits, band.combined
+        seen, bounds = Range.of(combined), node.combine.bounds.range
+        self._seen = seen.joined(self._seen)
+        for name, end in (("lowest sum", bounds.low), ("highest sum", bounds.high)):
+            hits[name] += _count(combined == end) if end in seen else 0
+        if isinstance(node.combine, Largest):
+            zero = self._subject.layer.source.zero_point
+            hits["all-negative pool windows"] += _count(combined < zero)
+        if self._ties:
+            up, down = (chain(combined, band.scope) for chain in self._ties)
+            ties = up[up != down]
+            hits["positive ties"] += _count(ties > 0)
+            hits["negative ties"] += _count(ties <= 0)
+        if self._limits:
+            values, (low, high) = self._before_limits(combined, band.scope), self._limits[1]
+            hits["past the lower limit"] += _count(values < low)
+            hits["past the upper limit"] += _count(values > high)
+        if self._roomy:
+            assert isinstance(node.combine, Reduce) and node.combine.inside.rule
+            limited = band.of(self._roomy).clip(*node.combine.inside.rule.range)
+            hits["saturate, then recover"] += _count(limited != combined)
+
+    def add_batch(self, maps: Maps) -> None:
         node, hits, outputs = self._node, self._hits, maps[self._subject.name]
         self._ones |= int(np.bitwise_or.reduce(outputs, axis=None))
         self._zeros |= ~int(np.bitwise_and.reduce(outputs, axis=None))
-        self._seen = Range.of(combined).joined(self._seen)
-        hits["lowest sum"] += _count(combined == node.combine.bounds.range.low)
-        hits["highest sum"] += _count(combined == node.combine.bounds.range.high)
-        self._add_stages(combined, Scope(self._subject.arguments(maps)))
-        hits["all-negative pool windows"] += _count(
-            combined < self._subject.layer.source.zero_point
-        )
-        sum = node.combine
-        if isinstance(sum, Reduce) and sum.inside.rule and self._can_recover:
-            rule = sum.inside.rule
-            type = replace(rule.type, signed=True, bits=sum.inside.partial.range.signed_bits + 1)
-            roomy = replace(sum.accumulator, each=cast_stages(replace(rule, type=type), ""))
-            unlimited = self._subject.combined(
-                replace(node, combine=replace(sum, accumulator=roomy)), maps
-            )
-            hits["saturate, then recover"] += _count(unlimited.clip(*rule.range) != combined)
         if self._corners:
             gather, x = replace(node.gathers[0], edge=Edge.PADDING), maps[self._subject.sources[0]]
             at = Positions(np.arange(len(x)).reshape(-1, 1, 1), *self._corners)
@@ -85,30 +92,35 @@ class Coverage:
                 (is_lively & (gather.pixels(at) != PADDING)).any(axis=(0, 1, 2))
             )
 
-    def _add_stages(self, combined: Array, scope: Scope) -> None:
-        stages, source = self._node.stages, self._node.combine.bounds
-        if self._scale is not None:
-            before, scale = stages[: self._scale], stages[self._scale]
-            assert isinstance(scale, Scale)
-            ways = (
-                replace(scale, rounding=mode) for mode in (Rounding.HALF_UP, Rounding.HALF_DOWN)
-            )
-            up, down = (Chain((*before, way), source)(combined, scope) for way in ways)
-            self._hits["positive ties"] += _count((up != down) & (up > 0))
-            self._hits["negative ties"] += _count((up != down) & (up <= 0))
-        if self._limits:
-            start, (low, high) = self._limits
-            values = Chain(stages[:start], source)(combined, scope)
-            self._hits["past the lower limit"] += _count(values < low)
-            self._hits["past the upper limit"] += _count(values > high)
+    @cached_property
+    def _ties(self) -> list[Chain]:
+        """The stages up to the last rounding, with ties going up and with ties going down."""
+        if self._scale is None:
+            return []
+        *before, scale = self._node.stages[: self._scale + 1]
+        assert isinstance(scale, Scale)
+        ways = (replace(scale, rounding=mode) for mode in (Rounding.HALF_UP, Rounding.HALF_DOWN))
+        return [Chain((*before, way), self._node.combine.bounds) for way in ways]
 
-    @property
-    def _can_recover(self) -> bool:
-        assert isinstance(self._node.combine, Reduce)
-        bounds = self._node.combine.inside
-        if not (bounds.rule and bounds.rule.saturates and bounds.overflows):
-            return False
-        return bool(bounds.steps.low.min() < 0 < bounds.steps.high.max())
+    @cached_property
+    def _before_limits(self) -> Chain:
+        assert self._limits
+        return Chain(self._node.stages[: self._limits[0]], self._node.combine.bounds)
+
+    @cached_property
+    def _roomy(self) -> Reduce | None:
+        """The sum with room to spare, if it can saturate and then recover."""
+        sum = self._node.combine
+        if not isinstance(sum, Reduce):
+            return None
+        bounds, rule = sum.inside, sum.inside.rule
+        if not (rule and rule.saturates and bounds.overflows):
+            return None
+        if not bounds.steps.low.min() < 0 < bounds.steps.high.max():
+            return None
+        type = replace(rule.type, signed=True, bits=bounds.partial.range.signed_bits + 1)
+        each = cast_stages(replace(rule, type=type), "")
+        return replace(sum, accumulator=replace(sum.accumulator, each=each))
 
     @cached_property
     def _corners(self) -> tuple[Array, Array] | None:
@@ -142,7 +154,7 @@ class Coverage:
         if isinstance(node.combine, Reduce) and self._seen:
             found["lowest sum"] = True, f"reached {self._seen.low} of {sums.low}"
             found["highest sum"] = True, f"reached {self._seen.high} of {sums.high}"
-            found["saturate, then recover"] = self._can_recover, ""
+            found["saturate, then recover"] = self._roomy is not None, ""
         if isinstance(node.combine, Largest) and node.combine.gives == "value":
             found["all-negative pool windows"] = sums.low < layer.source.zero_point, ""
         if self._corners:
