@@ -62,10 +62,10 @@ def _rows(steps: "list[Explained]") -> list[list[str]]:
 
 
 def _operand(operand: "Operand") -> str:
-    zero = f" less {operand.zero_point}" * bool(operand.zero_point)
+    zero = f" less {operand.zero_point}" if operand.zero_point else ""
     if operand.index is None:
         return f"padding = {operand.value}{zero}"
-    place = f"@{operand.word}" + f".{operand.lane}" * bool(operand.lane)
+    place = f"@{operand.word}.{operand.lane}" if operand.lane else f"@{operand.word}"
     return f"{operand.tensor}[{','.join(map(str, operand.index))}] {place} = {operand.value}{zero}"
 
 
@@ -76,4 +76,4 @@ def _number(value: int | Fraction) -> str:
     whole, part = divmod(abs(value.numerator) * 10**12 // value.denominator, 10**12)
     digits = f"{part:012}"
     digits = digits.rstrip("0") if 10**12 % value.denominator == 0 else f"{digits}..."
-    return f"{'-' * (value < 0)}{whole}.{digits}"
+    return f"{'-' if value < 0 else ''}{whole}.{digits}"

@@ -43,7 +43,7 @@ def quoted(path: object) -> str:
 
 
 def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def print_checks(checks: "dict[str, Check]") -> None:
@@ -55,7 +55,8 @@ def print_checks(checks: "dict[str, Check]") -> None:
         if check.verdict == "skipped":
             click.echo(f"NOT checked against {_CHECKERS[name]}.")
         elif check.values:
-            share = "a sample of " if name == "literal" else "all " * (check.verdict == "passed")
+            share = "all " if check.verdict == "passed" else ""
+            share = "a sample of " if name == "literal" else share
             click.echo(f"Checked {share}{check.values:,} values against {_CHECKERS[name]}: equal.")
 
 

@@ -3,6 +3,7 @@ from typing import Any
 
 import click
 
+from refmodel import sealed
 from refmodel.cli import options
 
 
@@ -27,6 +28,10 @@ def command(vectors: Path, dump: Path | None, out: Path, gtkw: Path | None, **re
     from refmodel.compare import words, write_gtkw
     from refmodel.report import write_report
 
+    if gtkw:
+        if dump is None:
+            raise click.UsageError("--gtkw marks the errors in a waveform; give one as DUMP")
+        sealed.GTKWAVE.require_room(gtkw, rest["force"])
     results = write_report(vectors, out, dump, **rest)
     click.echo(f"Wrote {out}")
     if results is not None:

@@ -51,9 +51,7 @@ def _texts(given: Any) -> list[str]:
 
 
 def _require_one_output(network: Network) -> None:
-    read = {name for layer in network.layers for name in layer.inputs}
-    outputs = [layer.name for layer in network.layers if layer.name not in read]
-    if len(outputs) > 1:
+    if len(outputs := network.outputs) > 1:
         raise InputError(
             f"the network has the outputs {', '.join(outputs)}, and a run checks one dump; "
             f"choose with --layer, such as --layer :{outputs[0]}"

@@ -59,7 +59,10 @@ class FileFields(Fields):
 
     def paths(self, folder: Path) -> list[Path]:
         """In the order listed. What a pattern finds is in natural order: w2 before w10."""
-        return [path for name in _listed(self.file) for path in _files_named(folder / name)]
+        try:
+            return [path for name in _listed(self.file) for path in _files_named(folder / name)]
+        except OSError as error:
+            raise InputError(f"{error.filename}: {error.strerror}; check the path") from None
 
     def read_files(self, folder: Path, type: NumberType, order: Order) -> Array:
         """Stored integers or, if the files hold real numbers, floats that are yet to be rounded."""

@@ -1,6 +1,6 @@
 """Memory files: tensors to words to bytes, and back."""
 
-from refmodel.memory.formats.npy import npy_is_float
+from refmodel.memory.formats.npy import mapped_npy, npy_is_float
 from refmodel.memory.names import (
     LANGUAGES,
     READABLE,
@@ -40,6 +40,7 @@ __all__ = [
     "decimal_rows",
     "format_of",
     "language_of",
+    "mapped_npy",
     "natural_order",
     "npy_is_float",
     "read_cases",

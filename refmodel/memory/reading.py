@@ -196,7 +196,7 @@ def _one_case(runs: Iterable[Slots], storage: Storage, skip: int | None) -> Arra
         seen += len(run.values)
         if seen > size + _SURPLUS_COUNTED:
             break
-    found = f"{'over ' * (seen > size + _SURPLUS_COUNTED)}{seen // storage.lanes:,} words"
+    found = f"{'over ' if seen > size + _SURPLUS_COUNTED else ''}{seen // storage.lanes:,} words"
     if surplus:
         raise surplus.error(
             f"is past the end: the file has {found}, but {_case_size(storage)}; "

@@ -200,11 +200,15 @@ def _factor(layer: dict[str, Any]) -> str:
 def _sum_row(layer: dict[str, Any]) -> tuple[object, ...]:
     sums = layer["accumulator"]
     model = sums["cast"] or f"exact, {sums['fraction']} fraction bits"
-    model += f"; products {sums['product']}" * bool(sums["product"])
-    model += f"; order {layer['loop_order']}" * sums["order_matters"]
+    if sums["product"]:
+        model += f"; products {sums['product']}"
+    if sums["order_matters"]:
+        model += f"; order {layer['loop_order']}"
+    if layer["unroll"]:
+        model += f"; adder tree over {layer['unroll']}"
     return (
         layer["name"],
-        model + f"; adder tree over {layer['unroll']}" * bool(layer["unroll"]),
+        model,
         sums["safe_bits"],
         sums["safe_bits_any_weights"],
         sums["safe_bits_any_weights_no_bias"],

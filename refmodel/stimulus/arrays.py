@@ -38,11 +38,11 @@ def listed(paths: Sequence[Path]) -> list[Path]:
     files = []
     for path in paths:
         if path.is_dir():
-            found = [p for p in path.iterdir() if p.suffix.lower() in images.PICTURE_SUFFIXES]
-            shown = (p for p in found if not p.name.startswith("."))
-            files += sorted(shown, key=lambda p: memory.natural_order(p.name))
+            shown = (p for p in path.iterdir() if not p.name.startswith("."))
+            found = [p for p in shown if p.suffix.lower() in images.PICTURE_SUFFIXES]
             if not found:
                 raise InputError(f"{path} holds no pictures; name a file in it")
+            files += sorted(found, key=lambda p: memory.natural_order(p.name))
         elif not path.is_file():
             raise InputError(f"{path} does not exist")
         else:
@@ -100,14 +100,12 @@ class NpyFile:
         array = self.mapped()
         self.shape: tuple[int, ...] = array.shape
         self.dtype = array.dtype
-        if array.dtype.kind not in "iubf" or not array.size or not array.ndim:
+        if not array.size or not array.ndim:
             raise InputError(f"{path} holds {array.dtype} {list(array.shape)}; it needs numbers")
 
     def mapped(self) -> Array:
-        try:
-            return np.lib.format.open_memmap(self._path, "r")
-        except Exception as error:  # numpy lets tokeniser and overflow errors out of a bad header
-            raise InputError(f"{self._path} is no .npy array of numbers ({error})") from None
+        with located(self._path):
+            return memory.mapped_npy(self._path)
 
     def read(self, items: range, step: int) -> Iterator[Array]:
         # Mapping it anew for each batch lets the pages go, which keeps memory flat.

@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from refmodel import memory
-from refmodel.errors import InputError, located
+from refmodel.errors import InputError, located, unknown_name
 from refmodel.fixed import Array, NumberType
 from refmodel.network import Maps, Network
 from refmodel.network.graph import InputFields
@@ -120,11 +120,11 @@ class UserInputs:
         self._feeds, self._part = network.feeds(layers or ":"), network.part(layers)
         self._paths = listed(paths)
         entries = {"network": network, "layer": self._part}
+        if options.enters and options.enters not in entries:
+            raise unknown_name("--input-enters", options.enters, entries)
         if options.enters:
             entries = {options.enters: entries[options.enters]}
-        elif all(name == source for name, source in self._feeds.items()) and len(
-            self._feeds
-        ) == len(network.inputs):
+        elif self._feeds == {name: name for name in network.inputs}:
             del entries["layer"]  # they are one and the same
         self._entry, opened = self._choose(entries)
         self._files = {
@@ -138,7 +138,8 @@ class UserInputs:
 
     @property
     def description(self) -> str:
-        return self._paths[0].name + f" and {len(self._paths) - 1} more" * (len(self._paths) > 1)
+        first, *others = self._paths
+        return f"{first.name} and {len(others)} more" if others else first.name
 
     def _choose(self, entries: dict[str, Network]) -> tuple[Network, dict[str, list[Cases]]]:
         """Where the files enter, and the cases of each input there."""

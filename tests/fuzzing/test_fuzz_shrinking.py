@@ -7,6 +7,9 @@ from types import SimpleNamespace
 import pytest
 from fuzz_helpers import NETWORK, RIGHT, design, fuzz
 
+from refmodel.fuzzing.result import Outcome
+from refmodel.fuzzing.runner import Runner
+
 planted = SimpleNamespace(**runpy.run_path(Path(__file__).parents[2] / "tools/shape_bugs.py"))
 
 SPACE = [
@@ -25,36 +28,55 @@ def hunt(folder, condition, **options):
     return {name: value for name, value in values.items() if value != LEAST[name]}, smallest
 
 
+@pytest.fixture
+def quick_hunt(tmp_path, monkeypatch):
+    """For tests of the search alone. `condition` is Python, and no set is written or simulated."""
+
+    def run(condition):
+        def outcomes(runner, trials, optional=False):
+            for name, point, seed in trials:
+                values = runner.layers.space.values(point)
+                fails = eval(condition, dict(zip(LEAST, values.values(), strict=True)))
+                kind = "crash" if fails else "pass"
+                yield Outcome(runner.out / name, point, seed, "", [], values, (), kind)
+
+        monkeypatch.setattr(Runner, "outcomes", outcomes)
+        return hunt(tmp_path, "")
+
+    return run
+
+
 @pytest.mark.parametrize(
     ("condition", "layer", "rules"),
     [
         ("W > 200", {"W": 201}, ["fails from width 201 on"]),
-        ("W > 100 && W % 2", {"W": 101}, ["fails when width is odd, from 101 on"]),
-        ("W >= 40 && W <= 90", {"W": 40}, ["fails from width 40 to 90"]),
-        ("C > 4 && C % 4", {"C": 5}, ["fails when channels is not a multiple of 4, from 5 on"]),
-        ("S > 1 && P", {"S": 2, "P": 1}, ["fails only at stride 2", "fails from padding 1 on"]),
-        ("K > 1 && K == H && K == W", {"H": 3, "W": 3, "K": 3}, None),
-        ("(W + 2 * P - K) / S >= 32", {"W": 33}, None),
+        ("W > 100 and W % 2", {"W": 101}, ["fails when width is odd, from 101 on"]),
+        ("40 <= W <= 90", {"W": 40}, ["fails from width 40 to 90"]),
+        ("C > 4 and C % 4", {"C": 5}, ["fails when channels is not a multiple of 4, from 5 on"]),
+        ("S > 1 and P", {"S": 2, "P": 1}, ["fails only at stride 2", "fails from padding 1 on"]),
+        ("1 < K == H == W", {"H": 3, "W": 3, "K": 3}, None),
+        ("(W + 2 * P - K) // S >= 32", {"W": 33}, None),
         ("W == 64", {"W": 64}, None),
     ],
 )
-def test_the_smallest_layer_and_what_matters(tmp_path, condition, layer, rules):
-    found, smallest = hunt(tmp_path, condition)
+def test_the_smallest_layer_and_what_matters(quick_hunt, condition, layer, rules):
+    found, smallest = quick_hunt(condition)
     assert found == layer
     assert smallest.is_complete
     assert rules is None or [matter.text for matter in smallest.matters] == rules
-    assert [path.name for path in tmp_path.glob("out/s*")] == ["smallest"]
 
 
-def test_a_product_is_shrunk_to_its_bound(tmp_path):
-    found, _ = hunt(tmp_path, "C * H * W > 512")
+def test_a_product_is_shrunk_to_its_bound(quick_hunt):
+    found, _ = quick_hunt("C * H * W > 512")
     assert 512 < found.pop("C", 1) * found.pop("H", 1) * found.pop("W", 1) <= 520
     assert found == {}
 
 
 def test_jobs_change_no_result(tmp_path):
-    one, three = (hunt(tmp_path, "F > 4 && H > 2", jobs=jobs)[1].as_json() for jobs in (1, 3))
-    assert one == three
+    one, three = (hunt(tmp_path, "F > 4 && H > 2", jobs=jobs) for jobs in (1, 3))
+    assert one[0] == {"F": 5, "H": 3}
+    assert one[1].as_json() == three[1].as_json()
+    assert [path.name for path in tmp_path.glob("out/s*")] == ["smallest"]
 
 
 def test_a_spent_budget_is_admitted(tmp_path):

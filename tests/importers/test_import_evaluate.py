@@ -58,8 +58,8 @@ def test_labels_as_people_save_them(score, labels):
         (b"0\n1\n2\n3\n", "case 3 is 3, but the network has classes 0 to 2"),
         (b"0\n1.5\n2\n2\n", "case 1 is 1.5"),
         (b"0\ncat\n2\n2\n", "line 2: 'cat' is not a class number"),
-        (b"\x93NUMPY\1", "no .npy array"),
-        (np.array(["a", "b"]), "needs numbers"),
+        (b"\x93NUMPY\1", "is damaged or holds Python"),
+        (np.array(["a", "b"]), "save integers"),
         (np.ones((4, 3)), r"shape is \[4, 3\]"),
     ],
 )

@@ -1,13 +1,21 @@
 """A network or a set that is past a limit is refused before any large tensor is drawn."""
 
+from copy import deepcopy
 from math import prod
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from strategies import networks
 
 import refmodel
 from refmodel import seeded
+from refmodel.layers import OPS, outline
+from refmodel.layers.tensors import Origin
+from refmodel.network import Network
 
 NARROW = 'weights = { type = "s8" }; output = { type = "s8", shift = 12 }'
 DENSE = f'op = "dense"; units = 8192; {NARROW}'
@@ -119,3 +127,23 @@ def test_an_outline_is_never_taken_for_the_network(cli):
         assert layer.output.type.bits == int(128 * weights.sum(axis=1).max()).bit_length() + 1
     cli("gen-vectors --net net.toml --stimulus random --cases 1 --out set")
     assert np.array_equal(refmodel.load("set")["l0"].tensors["weights"].values, weights)
+
+
+@given(st.sampled_from(list(OPS)).flatmap(networks), st.integers(0, 9))
+def test_an_outline_refuses_no_legal_network_and_changes_none(network, seed):
+    document = deepcopy(network.document)
+    for table in document["layer"]:
+        for key in ("weights", "thresholds", "constant"):
+            if isinstance(table.get(key), dict):
+                table[key] = {k: v for k, v in table[key].items() if k not in ("raw", "values")}
+
+    def resolved(drawn_at_once):
+        with patch.object(outline, "_DRAWN_AT_ONCE", drawn_at_once):
+            try:
+                built = Network.build(document, Origin(Path(), seed))
+            except refmodel.InputError:
+                return None
+        tensors = [each for layer in built.layers for each in layer.tensors.values()]
+        return built.specs, [each.values.tolist() for each in tensors]
+
+    assert resolved(0) == resolved(1 << 30)

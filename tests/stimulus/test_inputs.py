@@ -125,7 +125,7 @@ def test_floats_are_real_numbers_and_pixels_count_from_the_zero_point(cli):
         ("a.npy", X / 255, "no fraction bits"),
         ("a.npy", np.full(X.shape, np.nan), "must be finite"),
         ("a.npy", np.zeros((2, 3, 32, 32), int), r"its shape is [2, 3, 32, 32]"),
-        ("a.npy", np.array([{}], object), "no .npy array"),
+        ("a.npy", np.array([{}], object), "holds Python objects"),
         ("a.idx", idx(X[:, 0])[:-5], "ends before its header says"),
         ("a.gz", gzip.compress(idx(X[:, 0]))[:-20], "damaged"),
         ("a.png", b"not a picture", "cannot read it as a picture"),
@@ -184,3 +184,13 @@ def test_transparency_is_not_dropped_without_a_word(cli):
     picture.putalpha(0)
     picture.save("clear.png")
     assert "transparent" in cli("gen-vectors --input clear.png", status=2).stderr
+
+
+def test_a_folder_of_hidden_pictures_and_arrays_saved_one_after_another(cli):
+    Path("copied").mkdir()
+    Path("copied/._1.png").write_bytes(b"what macOS leaves beside a file")
+    assert "holds no pictures" in cli("gen-vectors --input copied", status=2).stderr
+    with Path("two.npy").open("wb") as stream:
+        for _ in range(2):
+            np.save(stream, np.zeros((1, 32, 32), np.uint8))
+    assert "more bytes after its array" in cli("gen-vectors --input two.npy", status=2).stderr

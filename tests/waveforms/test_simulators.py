@@ -115,6 +115,9 @@ def test_what_the_user_is_told(mac_set, waves, cli):
     assert "--force" in cli("compare", mac_set, waves / "icarus.vcd", *given, status=2).stderr
 
     given = f"{OPTIONS} --no-qualify --out page.html".split()
+    cli("report", mac_set, waves / "icarus.fst", *given, "--gtkw", "bug.gtkw", status=2)
+    cli("report", mac_set, *given, "--gtkw", "new.gtkw", status=2)
+    assert not Path("page.html").exists()
     cli("report", mac_set, waves / "icarus.fst", *given, status=1)
     assert f"({outputs[7]} ns)" in Path("page.html").read_text()
 

@@ -180,7 +180,8 @@ def _column(names: list[str], wanted: str | None) -> int:
 
 def _brief(names: list[str]) -> list[str]:
     """Names for a message, which a file that is no table must not swamp."""
-    return [name[:120] for name in names[:100]] + ["..."] * (len(names) > 100)
+    shown = [name[:120] for name in names[:100]]
+    return [*shown, "..."] if len(names) > len(shown) else shown
 
 
 def _valid_names(names: list[str], valid: str | None) -> list[str]:

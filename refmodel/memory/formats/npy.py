@@ -39,7 +39,7 @@ WRITER = Writer(_body, lambda storage: storage.type.dtype.itemsize, _head)
 
 def npy_is_float(path: Path) -> bool:
     with located(path):
-        return _mapped(path).dtype.kind == "f"
+        return mapped_npy(path).dtype.kind == "f"
 
 
 def read(path: Path, storage: Storage, selection: Selection) -> Iterator[Words]:
@@ -59,7 +59,7 @@ def read_floats(path: Path, storage: Storage, selection: Selection) -> Iterator[
         yield words
 
 
-def _mapped(path: Path) -> "np.memmap[tuple[int, ...], np.dtype[np.generic]]":
+def mapped_npy(path: Path) -> "np.memmap[tuple[int, ...], np.dtype[np.generic]]":
     try:
         with path.open("rb") as file:
             start = file.read(len(NPY_MAGIC))
@@ -83,7 +83,7 @@ def _mapped(path: Path) -> "np.memmap[tuple[int, ...], np.dtype[np.generic]]":
 
 def _runs(path: Path, storage: Storage, reals: bool) -> Iterator[Array]:
     """The elements in row-major order, with each case padded to whole words."""
-    array = _mapped(path)
+    array = mapped_npy(path)
     if reals != (array.dtype.kind == "f"):
         raise InputError(
             f"holds {array.dtype}, not real numbers; give the format npy for stored integers"
@@ -97,7 +97,7 @@ def _runs(path: Path, storage: Storage, reals: bool) -> Iterator[Array]:
         return
     step = max(_RUN // slots, 1) * slots if spare or not array.flags.c_contiguous else _RUN
     for start in range(0, array.size, step):
-        run = _stretch(_mapped(path), start, step)  # a fresh map, so that read pages are let go
+        run = _stretch(mapped_npy(path), start, step)  # a fresh map, so that read pages are let go
         yield np.pad(run.reshape(-1, slots), ((0, 0), (0, spare))).reshape(-1) if spare else run
 
 
