@@ -12,6 +12,7 @@ import numpy as np
 
 from refmodel.datapath.bounds import Bounds, carrier, per_channel, rounding_room
 from refmodel.datapath.stage import Chain
+from refmodel.datapath.stages import as_cast
 from refmodel.fixed import Array, Cast, Overflow, Range, Rounding
 
 if TYPE_CHECKING:
@@ -87,15 +88,21 @@ class SumBounds:
     def _room(self) -> int:
         """More than any value that the bounds of single products and steps pass through."""
         sum, size, fraction = self._sum, self.largest_product, self.product_fraction
-        if not sum.is_plain:
-            return 1 << 64
-        for cast, count in ((sum.product, 1), (self.rule, prod(sum.widths))):
-            moved = cast.type.fraction - fraction if cast else 0
-            size = size * count << max(moved, 0)
-            size += rounding_room(max(-moved, 0), cast.rounding if cast else None)
-            if cast is sum.product and cast:
-                size, fraction = max(size, cast.range.magnitude), cast.type.fraction
-        return size << max(self.fraction - fraction, 0)
+        # Each cast on the way, and how many values are added up before or in it.
+        inner = [(sum.term, 1)]
+        for level, width in zip(sum.levels, sum.widths, strict=True):
+            inner += [(level.each, 2 * width if level.each else width), (level.after, 1)]
+        for stages, count in inner:
+            cast = as_cast(stages)
+            if stages and not cast:
+                return 1 << 64
+            size *= count
+            if cast:
+                size = max(_moved_room(size, fraction, cast, count), count * cast.range.magnitude)
+                fraction = cast.type.fraction
+        if self.rule:
+            return _moved_room(size, fraction, self.rule)
+        return size << max(sum.bias.point - fraction, 0) if sum.bias else size
 
     @cached_property
     def terms_by_tap(self) -> Bounds:
@@ -300,6 +307,12 @@ class SumBounds:
     @property
     def result(self) -> Bounds:
         return self.after.result if self._sum.accumulator.after else self.held
+
+
+def _moved_room(size: int, fraction: int, cast: Cast, count: int = 1) -> int:
+    """For a sum of `count` values, before and after each is rounded to the cast's binary point."""
+    moved = cast.type.fraction - fraction
+    return (size << max(moved, 0)) + count * rounding_room(max(-moved, 0), cast.rounding)
 
 
 def _level_sums(level: "Level", values: Bounds, width: int) -> tuple[Bounds, Range]:

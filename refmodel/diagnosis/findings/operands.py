@@ -4,7 +4,7 @@ The filters share their taps' addresses, so this needs far fewer cases than a fi
 and it works where the weights differ from case to case.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 from itertools import product
@@ -185,32 +185,46 @@ def _weight_sources(taps: Taps) -> Iterator[_Source]:
             yield address(words, partial(_rolled, 1, step))
 
 
+def _floats(values: Array) -> Array:
+    return np.ascontiguousarray(values, np.float64)
+
+
 class _Search:
     """Gives each tap the source that takes away most of the error, a source at a time."""
 
     def __init__(self, sums: Sums, rows: Array) -> None:
         self.taps = taps = Taps(sums.sample, sums.numbers[rows])
         self.sources = [*_input_sources(taps), *_weight_sources(taps)]
-        self._x, self._w = taps.x.astype(np.float64), taps.w.astype(np.float64)
-        self._changes = [source.change(taps).astype(np.float64) for source in self.sources]
+        self._x, self._w = _floats(taps.x), _floats(taps.w)
+        self._changes = [_floats(source.change(taps)) for source in self.sources]
         self._usable = sums.usable[rows].astype(np.float64)
         self.left = sums.errors[rows] / taps.unit
-        self._sizes = [self._by_tap(self._usable, 2, n) for n in range(len(self.sources))]
+        squares = (change**2 for change in self._changes)
+        self._sizes = self._by_tap(self._usable, self._x**2, self._w**2, squares)
         self.owner = np.full(self._x.shape[3], -1)
 
-    def _by_tap(self, factors: Array, power: int, n: int) -> Array:
-        """For each tap, the sum over the outputs of a factor times its change to that power."""
-        x, w = self._x, self._w
-        x, w = (x, self._changes[n]) if self.sources[n].is_weight else (self._changes[n], w)
-        factors = factors.reshape(*x.shape[:2], -1)
-        if len(w) == 1:
-            weighed = (factors.swapaxes(0, 1) @ w[0] ** power).swapaxes(0, 1)
+    def _by_tap(self, factors: Array, x: Array, w: Array, changes: Iterable[Array]) -> Array:
+        """[source, tap]: the sum over the outputs of a factor times what a source changes."""
+        x, factors = x[:, :, 0], factors.reshape(*x.shape[:2], -1)
+        if len(w) == 1:  # for a change of the inputs, and for one of the weights
+            by_input = np.ascontiguousarray((factors.swapaxes(0, 1) @ w[0]).swapaxes(0, 1))
+            by_weight = (factors.transpose(1, 2, 0) @ x.swapaxes(0, 1))[None]
         else:
-            weighed = (factors[:, :, None] @ w**power)[:, :, 0]
-        return np.asarray((weighed * x[:, :, 0] ** power).sum(axis=(0, 1)))
+            by_input, by_weight = (factors[:, :, None] @ w)[:, :, 0], factors[..., None] * x[:, :, None]
+        found = []
+        for source, change in zip(self.sources, changes, strict=True):
+            shared = by_weight if source.is_weight else by_input[:, :, None]
+            found.append(np.einsum("pgft,pgft->t", *np.broadcast_arrays(shared, change)))
+        return np.array(found)
+
+    def _pulls(self) -> Array:
+        """[source, tap]: how far each change lies along the error that is left."""
+        return self._by_tap(self.left, self._x, self._w, self._changes)
 
     def _errors(self, n: int, chosen: Array) -> Array:
-        return self.sources[n].errors(self.taps, self._changes[n] * chosen) * self._usable
+        x, w = self._x, self._w
+        x, w = (x, self._changes[n]) if self.sources[n].is_weight else (self._changes[n], w)
+        return (dot(x * chosen, w) if x.size < w.size else dot(x, w * chosen)) * self._usable
 
     def _blocks(self, gains: Array) -> Iterator[Array]:
         """Taps that gain by themselves, and whole channels, rows, columns and cells that do."""
@@ -227,12 +241,9 @@ class _Search:
     def run(self) -> None:
         for _ in range(_ROUNDS):
             is_free, before = self.owner < 0, float((self.left**2).sum())
-            gains = [
-                (2 * self._by_tap(self.left, 1, n) - size) * is_free
-                for n, size in enumerate(self._sizes)
-            ]
-            by_total = np.argsort([-gain.clip(0).sum() for gain in gains], kind="stable")
-            by_peak = np.argsort([-gain.max() for gain in gains], kind="stable")
+            gains = (2 * self._pulls() - self._sizes) * is_free
+            by_total = np.argsort(-gains.clip(0).sum(axis=1), kind="stable")
+            by_peak = np.argsort(-gains.max(axis=1), kind="stable")
             best, least = None, before * (1 - _LEAST_GAIN)
             for n in dict.fromkeys((*by_total[:_MOST_SOURCES], *by_peak[:_MOST_SOURCES])):
                 blocks = {(b & is_free).tobytes(): b & is_free for b in self._blocks(gains[n])}
@@ -256,7 +267,7 @@ class _Search:
     def _give_back(self) -> None:
         """Taps that were taken along with others, and do harm."""
         for n in np.unique(self.owner[self.owner >= 0]):
-            gains = (-2 * self._by_tap(self.left, 1, n) - self._sizes[n]) * (self.owner == n)
+            gains = (-2 * self._pulls()[n] - self._sizes[n]) * (self.owner == n)
             chosen = gains > gains.max() / 2
             if gains.max() > 0:
                 left = self.left + self._errors(n, chosen)

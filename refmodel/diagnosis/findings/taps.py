@@ -85,11 +85,11 @@ class Taps:
 
 def dot(x: Array, w: Array) -> Array:
     """[position, channel]"""
-    x, w = x.astype(np.float64), w.astype(np.float64)
+    x, w = x.astype(np.float64, copy=False), w.astype(np.float64, copy=False)
     if len(w) == 1 and x.shape[2] == 1:
         sums = (x[:, :, 0].swapaxes(0, 1) @ w[0].swapaxes(1, 2)).swapaxes(0, 1)
     else:
-        sums = (x * w).sum(axis=3)
+        sums = np.einsum("pgft,pgft->pgf", *np.broadcast_arrays(x, w))
     return np.asarray(sums.reshape(len(sums), -1))
 
 
