@@ -149,6 +149,11 @@ class Parameter(Part):
         return values.astype(object) if self.values.dtype.hasobject else values
 
     @cached_property
+    def as_int64(self) -> Array:
+        """`array`, for the many faulty sums that share one tensor of weights."""
+        return self.array.astype(np.int64, copy=False)
+
+    @cached_property
     def bounds(self) -> Bounds:
         """Of what is read. A stage's constant has them for each channel."""
         if not self.is_fixed:

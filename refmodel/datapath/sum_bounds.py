@@ -7,16 +7,20 @@ cannot show. Zero is counted among the values of every term, so partial sums onl
 from functools import cached_property
 from math import prod
 from typing import TYPE_CHECKING, NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from refmodel.datapath.bounds import Bounds, carrier, per_channel, rounding_room
-from refmodel.datapath.stage import Chain
+from refmodel.datapath.stage import Chain, Parameter
 from refmodel.datapath.stages import as_cast
 from refmodel.fixed import Array, Cast, Overflow, Range, Rounding
 
 if TYPE_CHECKING:
     from refmodel.datapath.sums import Level, Reduce
+
+# Thousands of faulty sums share one tensor of weights.
+_WEIGHT_SUMS: WeakKeyDictionary[Parameter, tuple[Array, Array]] = WeakKeyDictionary()
 
 
 class LevelBounds(NamedTuple):
@@ -53,9 +57,15 @@ class SumBounds:
     @cached_property
     def _weight_sums(self) -> tuple[Array, Array]:
         """Each fixed filter's negative weights and its positive weights, summed."""
-        matrix = self._sum.matrix
-        positive = _row_sums(np.maximum(matrix, 0))
-        return _row_sums(matrix) - positive, positive
+        weights, matrix = self._sum.weights, self._sum.matrix
+        if weights not in _WEIGHT_SUMS:
+            is_small = self.weights.magnitude * matrix.shape[1] < 1 << 63
+            total, positive = (
+                per_channel(each.sum(axis=1)) if is_small else _row_sums(each)
+                for each in (matrix, np.maximum(matrix, 0))
+            )
+            _WEIGHT_SUMS[weights] = total - positive, positive
+        return _WEIGHT_SUMS[weights]
 
     @property
     def weight_mass(self) -> int:

@@ -129,7 +129,7 @@ class Reduce(OverTaps):
     @cached_property
     def matrix(self) -> Array:
         """Fixed weights, as [depth, tap]."""
-        return self.weights.array.reshape(self.depth, -1).astype(np.int64, copy=False)
+        return self.weights.as_int64.reshape(self.depth, -1)
 
     @cached_property
     def product(self) -> Cast | None:

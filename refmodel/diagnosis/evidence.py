@@ -64,11 +64,16 @@ class Evidence:
         maps = {name: values[at : at + 1] for name, values in self.maps.items()}
         return maps, self._mismatch.seen(way, case, 1)
 
-    def choose_points(self, way: Arrangement, count: int) -> None:
-        """Mostly positions that are wrong, and some that are right."""
+    def choose_points(self, way: Arrangement, count: int, cases: int | None) -> None:
+        """Mostly positions that are wrong, and some that are right; in any cases, or in so many."""
         seen = self.seen(way)
         wrong = in_any_channel(seen.known_wrong(self.golden))
         anywhere = np.ones_like(wrong) if seen.state is None else in_any_channel(seen.known)
+        if cases:  # those with the most kinds of wrong value
+            pairs = zip(seen.values, seen.known_wrong(self.golden), strict=True)
+            kinds = np.array([len(np.unique(values[mask][:_DRAWN_FROM])) for values, mask in pairs])
+            others = np.argsort(-kinds, kind="stable")[cases:]
+            wrong[others] = anywhere[others] = False
         picks = [*drawn(wrong, count - count // 3), *drawn(anywhere, count // 3)]
         size = wrong[0].size
         self.points = [(self._cases[n // size], n % size) for n in dict.fromkeys(picks)]

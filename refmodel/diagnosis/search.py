@@ -21,6 +21,8 @@ from refmodel.diagnosis.mismatch import LARGE_MAP, Mismatch, Seen
 from refmodel.diagnosis.thinning import thinned
 from refmodel.diagnosis.trials import Trials
 from refmodel.diagnosis.ways import arrangements
+from refmodel.engine.effort import Effort
+from refmodel.engine.threads import one_blas_thread
 from refmodel.faults import catalogue
 from refmodel.faults.arrangement import Arrangement
 from refmodel.faults.catalogue.registers import clamped
@@ -35,6 +37,7 @@ from refmodel.order import Order
 
 _POINTS = Range(2, 12)
 _PROBE_CELLS = 1 << 15
+_VARYING_CASES = 2  # that the points lie in, if every guess must be prepared anew for each case
 _PAIR_POINTS = 2
 _PAIR_LAYERS = 2
 _ALLOWANCE = 1.0e6  # microseconds' worth of pairs, for a layer of up to _SMALL_LAYER products
@@ -86,7 +89,7 @@ def diagnose(
 ) -> Diagnosis:
     """`suspects` are the layers that may be at fault. The batches are gone through only once."""
     circuit = subjects(mismatch.network, files)
-    with TemporaryFile() as file:
+    with TemporaryFile() as file, Effort.on_guesses(), one_blas_thread():
         batches = Kept((completed(circuit, maps) for maps in mismatch.batches), file)
         return _Search(replace(mismatch, batches=batches), circuit, suspects, loop_order).run()
 
@@ -120,7 +123,8 @@ class _Search:
         found = self._only_moved()
         one = self._trials.probe(np.zeros(1, int))
         points = min(max(_PROBE_CELLS // max(*one.cells.values(), 1), _POINTS.low), _POINTS.high)
-        self._evidence.choose_points(self._way, points)
+        varies = any(subject.model.combine.varying for subject in self._subjects)
+        self._evidence.choose_points(self._way, points, _VARYING_CASES if varies else None)
         found = found or self._first_of((self._one, self._in_every_layer, self._one_and_moved))
         if not found and self._mismatch.count < _LEAST_WRONG:
             return self._unexplained(None, self._tried)

@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from refmodel.datapath import Parameter, Positions, Reduce, Scope
+from refmodel.datapath.stage import specialiser
 from refmodel.diagnosis.mismatch import Seen
 from refmodel.engine.combiners import combiner
 from refmodel.faults.edits import Change, edited
@@ -45,11 +46,17 @@ def thinned(faults: list[Planted], maps: Maps, numbers: Array, seen: Seen) -> li
     """The faults are those of the dump's own node, and `seen` is the dump at these positions."""
     subject = faults[0].subject
     model, sum = subject.model, subject.model.combine
-    if not isinstance(sum, Reduce) or sum.varying or sum.groups > 1:
+    if not isinstance(sum, Reduce) or sum.groups > 1:
         return faults
     if sum.weights.values.size < _LEAST_WEIGHTS:
         return faults
     at = Positions.numbered(numbers, *model.output.shape[1:])
+    if sum.varying:  # only the case that has most of the wrong values, with its weights as fixed
+        wrong = seen.wrong(at.pick(maps[subject.name])[..., 0]).sum(axis=(1, 2))
+        case, arguments = np.bincount(at.case.ravel(), wrong).argmax(), subject.arguments(maps)
+        sum = specialiser({name: arguments[name][case] for name in sum.varying})(sum)
+        is_own = at.case.ravel() == case
+        at, seen = Positions(*(each[is_own] for each in at)), seen.each(lambda each: each[is_own])
     scope, golden = Scope(subject.arguments(maps), at), at.pick(maps[subject.name])[..., 0]
     filters = np.argsort(-seen.wrong(golden).sum(axis=(0, 2)), kind="stable")[:_FILTERS]
     cells = [model.gathers[0].cells(maps[subject.sources[0]], at)]
@@ -60,7 +67,7 @@ def thinned(faults: list[Planted], maps: Maps, numbers: Array, seen: Seen) -> li
             sums[planted] = combiner(combine).at(cells, scope).astype(np.int64)
     if not sums or sum.bounds.range.signed_bits > 63:
         return faults
-    every = subject.combiner(sum).at(cells, scope).astype(np.int64).repeat(len(sums), axis=2)
+    every = combiner(sum).at(cells, scope).astype(np.int64).repeat(len(sums), axis=2)
     every[:, filters] = np.concatenate(list(sums.values()), axis=2)
     outputs = model.ending(Range.of(every))(every, scope)[..., 0]
     distances = seen.distance(outputs)[:, filters].sum(axis=(0, 1))

@@ -3,6 +3,8 @@
 Costs are rough counts of nanoseconds in numpy. They are never timed, so a run repeats its choices.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import ClassVar
 
 START_COST = 10**8
@@ -17,6 +19,17 @@ class Effort:
     """What numpy has spent on one job, or is about to."""
 
     _in_all: ClassVar[int] = 0
+    _least: ClassVar[int] = 0
+
+    @classmethod
+    @contextmanager
+    def on_guesses(cls) -> Iterator[None]:
+        """For many kernels that are each run once, and are unlikely to be in the cache."""
+        before, cls._least = cls._least, START_COST
+        try:
+            yield
+        finally:
+            cls._least = before
 
     def __init__(self) -> None:
         self._own = 0
@@ -24,4 +37,4 @@ class Effort:
     def pays(self, cost: int) -> bool:
         self._own += cost
         Effort._in_all += cost
-        return self._own >= KERNEL_COST and Effort._in_all >= START_COST
+        return self._own >= max(KERNEL_COST, Effort._least) and Effort._in_all >= START_COST

@@ -5,6 +5,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import AbstractContextManager
 from functools import cache
 from itertools import chain, islice
 from typing import Any, TypeVar
@@ -35,6 +36,12 @@ def _blas() -> Any:
     return ThreadpoolController()
 
 
+def one_blas_thread() -> AbstractContextManager[Any]:
+    """For many small products, between which BLAS's other threads would only spin."""
+    limited: AbstractContextManager[Any] = _blas().limit(limits=1, user_api="blas")
+    return limited
+
+
 def work_alone() -> None:
     """For a process that has siblings on the other cores."""
     _thread.is_worker = True
@@ -52,7 +59,7 @@ def each(
         return
     pool = ThreadPoolExecutor(cores(), initializer=setattr, initargs=(_thread, "is_worker", True))
     pending: deque[Future[Result]] = deque()
-    with _blas().limit(limits=1, user_api="blas"):
+    with one_blas_thread():
         try:
             for item in chain(first, rest):
                 pending.append(pool.submit(work, item))

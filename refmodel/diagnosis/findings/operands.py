@@ -210,7 +210,10 @@ class _Search:
             by_input = np.ascontiguousarray((factors.swapaxes(0, 1) @ w[0]).swapaxes(0, 1))
             by_weight = (factors.transpose(1, 2, 0) @ x.swapaxes(0, 1))[None]
         else:
-            by_input, by_weight = (factors[:, :, None] @ w)[:, :, 0], factors[..., None] * x[:, :, None]
+            by_input, by_weight = (
+                (factors[:, :, None] @ w)[:, :, 0],
+                factors[..., None] * x[:, :, None],
+            )
         found = []
         for source, change in zip(self.sources, changes, strict=True):
             shared = by_weight if source.is_weight else by_input[:, :, None]
