@@ -22,6 +22,8 @@ _LEAST_POSITIONS = 128
 _DRAWN = 4  # positions for each that is wanted, since many windows are alike
 _ADDED_POSITIONS = 64  # of those that a candidate gets wrong outside the sample
 _REMEMBERED_SUMS = 64
+_FEW_VALUES = 16
+_MANY_ZEROS = 1 / 8  # of the outputs: more than a line through zero gives
 _ENDING_KEYS = ("output", "activation", "slope")
 _WINDOW_KEYS = ("pad", "stride", "ceil_mode", INPUT_ZERO)
 
@@ -100,8 +102,12 @@ class Bench:
 
     @cached_property
     def modulus(self) -> float:
-        """An output that wraps does so at this, or at a multiple."""
-        return float(2 ** NumberType.holding(self.range).bits)
+        return modulus_of(self._dump)
+
+    @property
+    def is_coarse(self) -> bool:
+        """Whether the outputs have so few values that any one of them is common."""
+        return self.modulus <= _FEW_VALUES
 
     def wrapped(self, differences: Array) -> Array:
         found: Array = differences - self.modulus * np.rint(differences / self.modulus)
@@ -111,7 +117,7 @@ class Bench:
     def live(self) -> Array:
         """The values that no limit seems to have touched."""
         live: Array = (self.seen != self.range.low) & (self.seen != self.range.high)
-        if 8 * np.count_nonzero(self.seen == 0) > live.size and self.modulus > 16:
+        if np.count_nonzero(self.seen == 0) > _MANY_ZEROS * live.size and not self.is_coarse:
             live &= self.seen != 0  # from a ReLU or an overflow
         return live
 
@@ -196,9 +202,8 @@ class Bench:
         self, layer: Layer[Any], node: Node, chain: Chain, changes: Changes
     ) -> Array | None:
         if self._is_direct:
-            return chain(self._combine(layer, changes), self._scope(layer))[:, :, 0, 0].astype(
-                float
-            )
+            values = chain(self._combine(layer, changes), self._scope(layer))
+            return values[:, :, 0, 0].astype(float)
         pool, *others = self.subject.after
         if others or not isinstance(pool, Pool) or pool.fields.mode != "max":
             return None
@@ -252,6 +257,11 @@ class Bench:
                 ]
             self._combined[key] = combiner(node.combine).at(self._cells[window], scope)
         return self._combined[key]
+
+
+def modulus_of(outputs: Array) -> float:
+    """An output that wraps does so at this, or at a multiple."""
+    return float(2 ** NumberType.holding(Range.of(outputs)).bits)
 
 
 def _key(changes: Changes) -> str:

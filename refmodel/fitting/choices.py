@@ -11,12 +11,13 @@ import numpy as np
 from refmodel.datapath.scale import HIGH_MULTIPLY_BITS
 from refmodel.fitting import moves
 from refmodel.fitting.bench import Bench
-from refmodel.fitting.scale import ROUNDINGS
+from refmodel.fitting.scale import ROUNDINGS, scalings
 from refmodel.fitting.search import EVERY_STAGE, choices
 from refmodel.fitting.subject import Changes, Subject
 from refmodel.fixed import NumberType
 
 _KEY_BITS = 6.0  # to name one key and give it an everyday value
+_RULE_BITS = 2  # more, for a rounding by constants, so that a named mode wins a tie
 _FACTOR = ("output.multiplier", "output.shift")
 _TOGETHER = ((*_FACTOR, "output.scaling"), (*_FACTOR, "output.scaling", "output.rounding"))
 _FINER = (0, 1, 2, 4, 6)  # more bits, in a multiplier that is still a likely rival
@@ -36,7 +37,7 @@ def _size(key: str, value: Any) -> float:
         return _KEY_BITS - 1
     if isinstance(value, dict):
         inner = sum(_size(name, item) - _KEY_BITS for name, item in value.items())
-        return _KEY_BITS + len(value) + inner + 2 * (word == "rounding")
+        return _KEY_BITS + len(value) + inner + (_RULE_BITS if word == "rounding" else 0)
     if word in ("multiplier", "clamp", "add", "add_negative", "zero_point", "pad_value"):
         numbers = value if isinstance(value, list) else [value]
         return _KEY_BITS + sum(log2(1 + abs(n) // (n & -n)) for n in numbers if n)
@@ -84,6 +85,22 @@ def _restated(subject: Subject, changes: Changes, is_last: bool) -> Iterator[Cha
         yield changes | keys
 
 
+def _solved_again(bench: Bench, changes: Changes) -> Iterator[Changes]:
+    """With a small cut of the products, or as they are, and the scale that suits each.
+
+    A fitted multiplier or rounding constant can make up for such a cut on all of one dump."""
+    subject = bench.subject
+    multiplier, shift = (subject.value(key, changes) for key in _FACTOR)
+    is_fitted = "output.multiplier" in changes or isinstance(changes.get("output.rounding"), dict)
+    is_listed = not isinstance(multiplier, dict) and not isinstance(shift, dict)
+    if not (is_fitted and is_listed and subject.has_fixed_factor):
+        return
+    slope = np.ldexp(np.array(multiplier, float), -np.array(shift)) * np.ones(bench.seen.shape[1])
+    zero_point = subject.value("output.zero_point", changes)
+    for cut in (changes, *choices(moves.small_product_cut, bench, changes)):
+        yield from (cut | scale for scale in scalings(bench, cut, slope, zero_point, bench.live))
+
+
 def _each(multiplier: int | list[int], places: int) -> Any:
     if isinstance(multiplier, int):
         return multiplier << places
@@ -110,8 +127,11 @@ def simplest(bench: Bench, changes: Changes, is_last: bool) -> tuple[Changes, li
         if found is None:
             others = [each for family in EVERY_STAGE for each in choices(family, bench, changes)]
             found = simpler(others)
-            if found is None:
-                break
+        if found is None:
+            others += (solved := list(_solved_again(bench, changes)))
+            found = simpler(solved)
+        if found is None:
+            break
         changes = found
     rivals = {repr(real): real for real in map(subject.real, others) if real != changes}
     return changes, [each for each in rivals.values() if not bench.loss(each)]
@@ -121,10 +141,9 @@ def rival_multiplier(bench: Bench, changes: Changes) -> Changes | None:
     """Another multiplier, of about as many bits, that reproduces the dump too."""
     subject = bench.subject
     multiplier, shift = (subject.value(key, changes) for key in _FACTOR)
-    is_programmed = {"multiplier", "shift"} & set(subject.rough.per_case)
-    if not subject.takes("activation") or is_programmed or isinstance(multiplier, dict):
+    if not subject.takes("activation") or not any(key in changes for key in _FACTOR):
         return None
-    if isinstance(shift, dict) or not any(key in changes for key in _FACTOR):
+    if not subject.has_fixed_factor or isinstance(multiplier, dict) or isinstance(shift, dict):
         return None
     listed = multiplier if isinstance(multiplier, list) else [multiplier]
     spare = min(((n & -n).bit_length() - 1 for n in listed if n), default=0)

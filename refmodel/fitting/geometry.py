@@ -15,11 +15,11 @@ import numpy as np
 from refmodel.datapath import Gather, Positions
 from refmodel.errors import InputError
 from refmodel.fitting import layouts
-from refmodel.fitting.bench import spread
+from refmodel.fitting.bench import modulus_of, spread
 from refmodel.fitting.dumps import Dump
 from refmodel.fitting.line import roughness, roughness_in_order
 from refmodel.fitting.subject import Changes, Subject
-from refmodel.fixed import Array, NumberType, Range
+from refmodel.fixed import Array
 from refmodel.layers.conv import Conv
 from refmodel.memory import Storage
 from refmodel.network import Maps
@@ -31,6 +31,7 @@ _SECOND_LOOK = (4096, 8)  # for the best of them
 _CELLS = 1 << 21  # gathered for one look
 _SHORTLIST = 24
 _PRICE = 0.03  # of the roughness, for each departure from the description
+_LEAST_PRICE = 1e-4  # so that the description wins where there is no roughness at all
 _RIVAL = 1.15  # an addressing that is no rougher than this times the best is tried too
 _DECISIVE = 0.6  # of the typical roughness, below which the best is no accident
 _KEPT = 3
@@ -102,12 +103,8 @@ def _paddings(slide: Slide, stride: int) -> list[tuple[Slide, int]]:
     return [(each, kind) for kind, each in enumerate(padded) if each.outputs > 0]
 
 
-def _modulus(dump: Dump) -> float:
-    return float(2 ** NumberType.holding(Range.of(dump.slots)).bits)
-
-
 def _priced(score: float, oddness: float) -> float:
-    return score * (1 + _PRICE * oddness) + oddness * 1e-4
+    return score * (1 + _PRICE * oddness) + oddness * _LEAST_PRICE
 
 
 def _kept(ranked: list[tuple[float, Geometry]]) -> list[Geometry]:
@@ -161,7 +158,7 @@ def _by_outputs(
 
     That takes a run of the layers for each guess, so one part is varied at a time."""
     cases = spread(dump.cases, max(_SECOND_LOOK[0] // prod(frames[0].shape[1:]), 2))
-    few, modulus = {name: values[cases] for name, values in maps.items()}, _modulus(dump)
+    few, modulus = {name: values[cases] for name, values in maps.items()}, modulus_of(dump.slots)
     outputs = layouts.of_a_map(dump.storage, frames[0].shape)
     unlimited = {"activation": "none", "slope": None} if subject.mac else {}
 
@@ -218,10 +215,9 @@ class _Scan:
     def __post_init__(self) -> None:
         mac = self.subject.mac
         assert mac and mac.sum
-        self._mac, self._modulus = mac, _modulus(self.dump)
+        self._mac, self._modulus = mac, modulus_of(self.dump.slots)
         self._kernels = list(_kernels(self.subject))
         self._stream = layouts.slots(mac.weights.values[None], self._kernels[0][2])[0]
-        self._source = self.maps[mac.inputs[0]]
 
     def best(self, frames: list[_Frame]) -> list[Geometry]:
         own = self.subject.value("weights.zero_point")
@@ -249,15 +245,15 @@ class _Scan:
                 for output, row in zip(outputs[frame.shape], scores, strict=True):
                     oddness = frame.oddness + _storage_oddness(read, self.input)
                     oddness = kernel_oddness + oddness + _storage_oddness(output, self.dump.storage)
-                    priced = row * (1 + _PRICE * oddness) + oddness * 1e-4
-                    first += [(priced[n], oddness[n], read, frame, n, output) for n in everyone]
+                    first += [
+                        (_priced(row[n], oddness[n]), oddness[n], read, frame, n, output)
+                        for n in everyone
+                    ]
         typical = float(np.median([each[0] for each in first]))
-        shortlist = sorted(first, key=lambda each: each[0])[:_SHORTLIST]
+        shortlist = sorted(range(len(first)), key=lambda n: first[n][0])[:_SHORTLIST]
         second = []
-        for _, total, read, frame, n, output in [
-            *shortlist,
-            *(e for e in first[:1] if not any(e is s for s in shortlist)),
-        ]:
+        for number in dict.fromkeys([*shortlist, 0]):  # the description always gets a second look
+            _, total, read, frame, n, output = first[number]
             weights = self._weights([n], zero, _SECOND_LOOK[1])
             score = self._scores(self._seen_by_design(read), frame, weights, [output], _SECOND_LOOK)
             geometry = Geometry(frame.changes | self._kernels[n][0], read, output)
@@ -265,9 +261,7 @@ class _Scan:
         return second, typical
 
     def _seen_by_design(self, read: Storage | None) -> Array:
-        if read is None or self.input is None:
-            return self._source
-        return layouts.reread(self._source, self.input, read)
+        return read_as(self.maps, self.input, read)[self._mac.inputs[0]]
 
     def _filters(self, count: int) -> Array:
         """The last ones are left to the last, since drawn weights have their extremes there."""

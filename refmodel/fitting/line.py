@@ -73,10 +73,10 @@ def lines(bench: Bench, sums: Array, live: Array) -> list[Line]:
 
 def _ratios(bench: Bench, x: Array, y: Array, live: Array) -> Array:
     """Rise over run between points at all distances. It is NaN where that says nothing."""
-    found = []
+    found, least_rise = [], 1 if bench.is_coarse else 2  # a rise of 1 may be only a rounding
     for lag in (1 << n for n in range((len(x) - 1).bit_length())):
         rise, run = bench.wrapped(y[lag:] - y[:-lag]), x[lag:] - x[:-lag]
-        is_told = live[lag:] & live[:-lag] & (run > 0) & (abs(rise) > (bench.modulus > 16))
+        is_told = live[lag:] & live[:-lag] & (run > 0) & (abs(rise) >= least_rise)
         found.append(np.where(is_told, rise, np.nan) / np.where(is_told, run, 1))
     return np.concatenate(found)
 

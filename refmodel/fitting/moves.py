@@ -20,9 +20,13 @@ OVERFLOWS = ("saturate", "wrap", "saturate_symmetric", "zero", "keep_sign")
 # Any other mode errs much as one of these does. Only the first two are tried for the widest cuts.
 _CUTS = ("floor", "half_up", "toward_zero", "half_even", "half_away")
 _USUAL_CUT = 8
+_SMALL_CUT = 3  # bits, whose loss seldom shows in an output
 _NARROWER = 10  # bits below the width that never overflows, down to which a register is tried
+_NARROWER_PRODUCT = 7  # likewise
 _MOST_CUT = 16  # low bits that a product or an accumulator may lack
-_POINT_PLACES = 8
+_POINT_PLACES = 8  # that a binary point is moved either way
+_STEEPEST_LEAK = 0.9  # any more is no leaky ReLU, but a line that is a little off
+_LEAK_BITS = 10
 _TAP_ORDERS = ("channel,i,j", "i,j,channel", "channel,j,i", "j,i,channel", "i,channel,j")
 
 
@@ -136,13 +140,18 @@ def product_width(bench: Bench, changes: Changes) -> Iterator[Changes]:
         return
     (type, table), full = _product(subject, changes), _full_product(subject, changes)
     widest = full.bits + type.fraction - full.fraction
-    for bits, overflow in product(range(widest, max(widest - 7, 1), -1), OVERFLOWS[:2]):
+    widths = range(widest, max(widest - _NARROWER_PRODUCT, 1), -1)
+    for bits, overflow in product(widths, OVERFLOWS[:2]):
         yield {"product": table | {"type": str(replace(type, bits=bits)), "overflow": overflow}}
     if subject.value("product", changes):
         yield from ({"product": table | {"overflow": overflow}} for overflow in OVERFLOWS)
 
 
-def product_cut(bench: Bench, changes: Changes) -> Iterator[Changes]:
+def small_product_cut(bench: Bench, changes: Changes) -> Iterator[Changes]:
+    return product_cut(bench, changes, _SMALL_CUT)
+
+
+def product_cut(bench: Bench, changes: Changes, most: int = _MOST_CUT) -> Iterator[Changes]:
     """How many low bits each product loses."""
     subject = bench.subject
     if subject.mac is None:
@@ -150,7 +159,7 @@ def product_cut(bench: Bench, changes: Changes) -> Iterator[Changes]:
     (type, table), full = _product(subject, changes), _full_product(subject, changes)
     yield _keeping_range(subject, changes, {"product": None})
     yield _keeping_range(subject, changes, {"product": subject.value("product")})
-    for cut, mode in product(range(1, min(full.bits - 3, _MOST_CUT + 1)), _CUTS):
+    for cut, mode in product(range(1, min(full.bits - 3, most + 1)), _CUTS):
         if cut <= _USUAL_CUT or mode in _CUTS[:2]:
             keys = {"type": _moved(type, full.fraction - cut), "rounding": mode}
             yield _keeping_range(subject, changes, {"product": table | keys})
@@ -162,9 +171,8 @@ def _accumulator(subject: Subject, changes: Changes) -> tuple[NumberType, dict[s
     bits, written = table.pop("bits", None), table.pop("type", None)
     if written:
         return NumberType.parse(written), table
-    return NumberType(
-        True, bits or _safe_bits(subject, changes), _sum_fraction(subject, changes)
-    ), table
+    bits = bits or _safe_bits(subject, changes)
+    return NumberType(True, bits, _sum_fraction(subject, changes)), table
 
 
 def _safe_bits(subject: Subject, changes: Changes) -> int:
@@ -320,10 +328,10 @@ def leak(bench: Bench, changes: Changes) -> Iterator[Changes]:
     if not chosen.any():
         return
     ratio = float(np.median(after[chosen] / before[chosen]))
-    if not 0 < ratio < 0.9:
+    if not 0 < ratio < _STEEPEST_LEAK:
         return
     slopes: dict[float, tuple[int, int]] = {}
-    for shift, step in product(range(1, 11), (0, -1, 1)):
+    for shift, step in product(range(1, _LEAK_BITS + 1), (0, -1, 1)):
         multiplier = round(ratio * 2**shift) + step
         if abs(multiplier / 2**shift - ratio) < ratio / 10:
             slopes.setdefault(multiplier / 2**shift, (multiplier, shift))

@@ -27,6 +27,8 @@ _MEAN_TOLERANCE = 0.3  # steps, between the mean error of a mode and that of the
 _MULTIPLIER_BITS = 40
 _SURE = 5  # standard errors around the least-squares slope, within which the true one lies
 _LARGEST_CONSTANT = 2  # steps. More is a zero point
+_ROUNDING_NOISE = 0.3  # steps: the standard deviation of a rounding's error
+_ZERO_POINT_SIZE, _CONSTANT_SIZE = 8, 4  # what each counts for, against the bits of a multiplier
 _KEPT = 4
 
 
@@ -113,9 +115,9 @@ def _named(bench: Bench, changes: Changes, points: _Points) -> Iterator[Scaled]:
         low, high = _preimage(outputs - zero, mode)
         stored = _zero_point(bench, changes, zero)
         keys = {"output.rounding": str(mode), "output.zero_point": stored}
-        size = rank / len(ROUNDINGS) + 8 * (
-            stored not in (0, bench.subject.rough.output.zero_point)
-        )
+        size = rank / len(ROUNDINGS)
+        if stored not in (0, bench.subject.rough.output.zero_point):
+            size += _ZERO_POINT_SIZE
         missed, factors = _factors(points, low, high)
         yield Scaled(missed, size + _size(factors), keys | _keys(factors) | _ONCE)
         if missed or _size(factors) > _SHORT_BITS * len(factors):
@@ -255,7 +257,8 @@ def _constant(bench: Bench, changes: Changes, points: _Points, sums: Sums) -> It
             "output.rounding": rule,
             "output.zero_point": _zero_point(bench, changes, zero),
         }
-        yield Scaled(missed, _size(known) + 4 + 4 * len(rule) + bool(zero), keys | _ONCE)
+        size = _size(known) + _CONSTANT_SIZE * (1 + len(rule)) + bool(zero)
+        yield Scaled(missed, size, keys | _ONCE)
 
 
 def _narrowest(points: _Points, outputs: Array, chosen: Array, slope: float) -> Factor | None:
@@ -265,7 +268,7 @@ def _narrowest(points: _Points, outputs: Array, chosen: Array, slope: float) -> 
     scatter = sum(float(((sums[s] - means(sums, s)) ** 2).sum()) for s in sides)
     if not scatter:
         return _simplest(*sorted((slope * 0.9, slope * 1.1)))
-    error = _SURE * 0.3 / scatter**0.5 + abs(slope) * _OPEN
+    error = _SURE * _ROUNDING_NOISE / scatter**0.5 + abs(slope) * _OPEN
     if not isfinite(error) or error > abs(slope):
         return None
     first = _simplest(slope - error, slope + error)

@@ -24,16 +24,15 @@ from refmodel.fixed import Array, Rounding
 
 _SMOOTHER = 0.97  # of the roughness, for a change to count as more than chance
 _NEARER = 0.98  # likewise, of the excess over one step
-_ROUNDS = 6
-_STARTS = 6
-_RECUTS = 10
+_ROUNDS = 6  # through all the families, in one descent
+_STARTS = 6  # readings of a line's offsets that are followed up
+_RECUTS = 10  # cuts for which the scale is solved again
 
 _OPERANDS = (moves.operands, moves.padding, moves.product_width)
 _WIDTHS = (moves.accumulator_width, moves.order, moves.padding, moves.product_width, moves.operands)
 _CUTS = (moves.product_cut, moves.inner_rounding)
 _ENDING = (moves.limits, moves.rounding, moves.leak)
-EVERY_STAGE = (
-    *_ENDING,
+_BEFORE_ENDING = (
     moves.own_keys,
     moves.accumulator_width,
     moves.order,
@@ -46,6 +45,7 @@ EVERY_STAGE = (
     moves.operands,
     moves.product_cut,
 )
+EVERY_STAGE = (*_ENDING, *_BEFORE_ENDING)
 
 
 def choices(family: Family, bench: Bench, changes: Changes) -> list[Changes]:
@@ -94,9 +94,9 @@ class Search:
         """The cheap and the likely first."""
         bench = self._bench
         yield self._start
-        yield descend(bench, self._start, (*_ENDING[:2], moves.own_keys), bench.loss)
-        is_programmed = {"multiplier", "shift"} & set(self._subject.rough.per_case)
-        if not is_programmed and bench.sums(self._bare) is not None:
+        cheap = (moves.limits, moves.rounding, moves.own_keys)
+        yield descend(bench, self._start, cheap, bench.loss)
+        if self._subject.has_fixed_factor and bench.sums(self._bare) is not None:
             yield from self._solved()
         yield from self._polished(self.nearest, EVERY_STAGE)
 
@@ -167,7 +167,7 @@ class Search:
             cut = descend(bench, cut, (*_WIDTHS, *cuts), scale.excess, _NEARER)
             scale = scale.refitted(cut)
         best = min(uncut, scale.ended(cut), key=bench.loss)
-        yield from self._polished(best, (scale.rescaled, *_ENDING, scale.recut, *EVERY_STAGE[3:]))
+        yield from self._polished(best, (scale.rescaled, *_ENDING, scale.recut, *_BEFORE_ENDING))
 
     def _polished(self, changes: Changes, families: Sequence[Family]) -> Iterator[Changes]:
         """Again for as long as it gets the sample right, which then grows by what was wrong."""

@@ -45,6 +45,11 @@ class Subject:
     def mac(self) -> MacLayer[Any] | None:
         return self.rough if isinstance(self.rough, MacLayer) else None
 
+    @property
+    def has_fixed_factor(self) -> bool:
+        """Whether the multiplier and the shift are the same in every case."""
+        return not {"multiplier", "shift"} & set(self.rough.per_case)
+
     def takes(self, key: str) -> bool:
         return self.rough.SCHEMA.takes(self.table, key)
 

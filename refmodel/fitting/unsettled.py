@@ -19,7 +19,7 @@ _LEAST_CASES, _MOST_CASES = 32, 2048  # the directed cases take up to 32
 _MORE_FOR_A_MULTIPLIER = 16  # each doubling of the values gives one more of its bits
 _SHOWN = 3
 _LIMITS = ("output.clamp", "output.type", "activation")  # one choice, with the overflow rule
-_LEADING = ("output.scaling", "output.multiplier")  # name a choice that has several keys
+_LEADING = ("product", "output.scaling", "output.multiplier")  # name a choice of several keys
 
 
 class Unsettled(NamedTuple):
