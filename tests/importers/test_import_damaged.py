@@ -10,6 +10,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from import_helpers import Onnx, Tflite, command
+from qonnx_models import Brevitas
 
 from refmodel import InputError
 from refmodel.importers import import_model
@@ -61,7 +62,13 @@ def tflite_functions(folder):
     return m.save(folder)
 
 
-MODELS = (float_model, qdq_model, tflite_model, qdq_functions, tflite_functions)
+def qonnx_model(folder):
+    m = Brevitas((1, 1, 4, 4))
+    m.quant(m.batch_norm(m.Conv(m.quant("x", 8, 1.0, signed=0), m.weights(3, 2, 1, 2, 2)), 2), 3)
+    return m.save(folder)
+
+
+MODELS = (float_model, qdq_model, tflite_model, qdq_functions, tflite_functions, qonnx_model)
 
 
 def attempt(path, folder):

@@ -88,7 +88,8 @@ def thresholds(rows, **settings):
 @pytest.mark.parametrize(
     ("build", "message"),
     [
-        (short_scales, "onnxruntime cannot run it"),
+        (short_scales, "3 scales for 4 axes"),
+        (lambda m: m.ConvTranspose("x", m.random(4, 2, 2, 2), strides=[1]), "strides do not suit"),
         (lambda m: m.Conv("x", np.zeros((4, 4, 0, 1), np.float32)), "'c0' is an empty tensor"),
         (lambda m: m.Resize("x", "", np.float32([1, 1, 3000, 3000])), "1,728,000,000, over the"),
         (lambda m: m.Add("x", m.ConstantOfShape(np.array([10**8, 1, 1, 8]))), "over the limit"),

@@ -9,13 +9,10 @@ from onnx import ModelProto, TensorProto
 
 from refmodel import limits
 from refmodel.errors import InputError
-from refmodel.importers.onnx.node import Node
-from refmodel.importers.refusal import Refusal
+from refmodel.importers.onnx.screening import require_sane_windows
 from refmodel.importers.translation import MODEL_BYTES
 
 _OLDEST_OPSET = 7  # that onnxruntime runs
-_WIDEST_WINDOW = 1 << 14
-_LEAST = {"strides": 1, "dilations": 1, "kernel_shape": 1, "group": 1, "pads": -_WIDEST_WINDOW}
 
 
 def read_onnx(path: Path) -> ModelProto:
@@ -42,7 +39,7 @@ def read_onnx(path: Path) -> ModelProto:
             raise InputError(f"its functions are damaged ({error}); export it again") from None
     if model.graph.sparse_initializer:
         raise InputError("it has sparse weights; export it with dense ones")
-    _require_sane_windows(model)
+    require_sane_windows(model)
     for tensor in _tensors(model):
         if tensor.data_location == TensorProto.EXTERNAL:
             _embed(tensor, path.parent)
@@ -56,20 +53,6 @@ def _names(model: ModelProto) -> Iterator[object]:
     for node in graph.node:
         yield from (node.name, node.op_type, node.domain, *node.input, *node.output)
         yield from (attribute.name for attribute in node.attribute)
-
-
-def _require_sane_windows(model: ModelProto) -> None:
-    """A stride of 0 would crash onnxruntime, and with it this process."""
-    reasons = {
-        node: f"its {attribute.name} cannot be {value}"
-        for node in map(Node.of, model.graph.node)
-        for attribute in node.proto.attribute
-        if attribute.name in _LEAST
-        for value in ([attribute.i] if attribute.type == attribute.INT else attribute.ints)
-        if not _LEAST[attribute.name] <= value <= _WIDEST_WINDOW
-    }
-    if reasons:
-        raise Refusal(reasons)
 
 
 def _tensors(model: ModelProto) -> Iterator[TensorProto]:

@@ -39,11 +39,15 @@ def _affine(builder: Builder, kind: str, x: str, y: str, affine: Affine) -> None
     arrays["bias"] = arrays.get("bias", 0) * gain + offset
 
 
+def _add_bias(draft: Draft, graph: Graph, node: Node) -> None:
+    if node.input(2):
+        draft.arrays["bias"] = reals(settings.conv_bias(graph, node))
+
+
 def _conv(builder: Builder, graph: Graph, node: Node) -> None:
     weights, window = settings.convolution(graph, node, reals(graph.constant(node, 1)))
     draft = builder.conv(node.inputs[0], node.output, weights, window)
-    if node.input(2):
-        draft.arrays["bias"] = reals(graph.constant(node, 2))
+    _add_bias(draft, graph, node)
 
 
 def _dense(builder: Builder, graph: Graph, node: Node) -> None:
@@ -65,8 +69,7 @@ def _transposed_conv(builder: Builder, graph: Graph, node: Node) -> None:
     by_filter = settings.by_filter(node, weights)
     window = settings.transposed_window(graph, node, weights.shape[2:])
     draft = builder.transposed_conv(node.inputs[0], node.output, by_filter, window)
-    if node.input(2):
-        draft.arrays["bias"] = reals(graph.constant(node, 2))
+    _add_bias(draft, graph, node)
 
 
 _LAYERS = {"Add": ("add", "add"), "Sub": ("sub", "subtract"), "Mul": ("mul", "multiply")}

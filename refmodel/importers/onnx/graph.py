@@ -15,6 +15,7 @@ from refmodel.importers.drafts import Dims, require
 from refmodel.importers.flow import Flow, leading_to
 from refmodel.importers.onnx import runtime
 from refmodel.importers.onnx.node import CONVERSIONS, DOMAINS, RESHAPES, Node
+from refmodel.importers.onnx.screening import require_sane_shapes
 from refmodel.importers.refusal import UNKNOWN_OPERATOR, Refusal
 from refmodel.importers.translation import Runner, in_batches_of
 from refmodel.importers.walker import NO_LAYER
@@ -108,10 +109,9 @@ class Graph:
         if not made or not self._ports:
             raise InputError(NO_LAYER)
         zeros = {name: np.zeros(port.dims, port.dtype) for name, port in self._ports.items()}
-        for tensor in self._model.graph.initializer:
-            if tensor.name in used:
-                runtime.require_sane_shape(tensor.name, tensor.dims)
-        values = dict(runtime.trial(self._with_ports(self._ports, made), zeros))
+        model = self._with_ports(self._ports, made)
+        require_sane_shapes(model, {name: port.dims for name, port in self._ports.items()})
+        values = dict(runtime.runner(model)(zeros))
         with runtime.in_onnxruntime():
             for tensor in self._model.graph.initializer:
                 if tensor.name in used:

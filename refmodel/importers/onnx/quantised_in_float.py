@@ -239,7 +239,7 @@ def transposed_conv(reader: QuantisedReader, node: Node) -> None:
     along_channels = (-1, *[1] * (weights.ndim - 2))
     bias = np.zeros(len(scales), np.int64)
     if node.input(2):
-        bias = _fixed(affines.reals(graph.constant(node, 2)) / steps, 0)
+        bias = _fixed(affines.reals(settings.conv_bias(graph, node)) / steps, 0)
         type = NumberType(True, 32 if Range.of(bias).signed_bits <= 32 else 64)
         draft.arrays["bias"], draft.table["bias"] = bias.astype(type.dtype), {"type": str(type)}
 

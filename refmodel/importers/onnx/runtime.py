@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from math import prod
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -12,7 +11,6 @@ import onnx
 import onnxruntime
 from onnx import ModelProto, OperatorSetIdProto, TensorProto, helper
 
-from refmodel import limits
 from refmodel.errors import InputError
 from refmodel.export.onnx import session
 from refmodel.importers.onnx import qonnx
@@ -64,43 +62,13 @@ def model_of(
 
 def runner(model: ModelProto, optimise: bool = False) -> Runner:
     """It gives the inputs back, with the outputs."""
-    return _runner(model, _session(model, optimise))
-
-
-def trial(model: ModelProto, inputs: Tensors) -> Tensors:
-    """The first run of a user's nodes.
-
-    It states the inputs' shapes in `model`, so that onnxruntime checks each node against its
-    inputs, and works out sizes, before a kernel can abort on them or fill the memory.
-    """
-    for port in model.graph.input:
-        element = port.type.tensor_type.elem_type
-        port.type.CopyFrom(helper.make_tensor_type_proto(element, inputs[port.name].shape))
-    runtime = _session(model, optimise=False)
-    for port in runtime.get_outputs():
-        require_sane_shape(port.name, [n if isinstance(n, int) else 1 for n in port.shape])
-    return _runner(model, runtime)(inputs)
-
-
-def require_sane_shape(name: str, dims: Sequence[int]) -> None:
-    """An empty list stands for a setting that is left out. On empty weights, a Conv hangs."""
-    if len(dims) > 1 and 0 in dims:
-        raise InputError(f"{name!r} is an empty tensor, {list(dims)}; check the input's shape")
-    remedy = "use a smaller input or batch"
-    limits.require(f"the size of {name!r}", prod(dims), limits.TENSOR_ELEMENTS, remedy)
-
-
-def _session(model: ModelProto, optimise: bool) -> Any:
-    with in_onnxruntime():
-        return session(model.SerializeToString(), optimise)
-
-
-def _runner(model: ModelProto, runtime: Any) -> Runner:
     names = [port.name for port in model.graph.output]
     dtypes = {
         port.name: helper.tensor_dtype_to_np_dtype(port.type.tensor_type.elem_type)
         for port in model.graph.input
     }
+    with in_onnxruntime():
+        runtime = session(model.SerializeToString(), optimise)
 
     def run(inputs: Tensors) -> Tensors:
         with in_onnxruntime():

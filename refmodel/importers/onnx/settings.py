@@ -39,6 +39,13 @@ def convolution(graph: Graph, node: Node, weights: Array) -> tuple[Array, Table]
     return weights.reshape(*weights.shape[:2], *as_pair(weights.shape[2:])), table
 
 
+def conv_bias(graph: Graph, node: Node) -> Array:
+    """Older runtimes do not check its length."""
+    bias, filters = graph.constant(node, 2), graph.dims[node.output][1]
+    require(bias.shape == (filters,), "its bias is not one value for each filter")
+    return bias
+
+
 def pool_table(graph: Graph, node: Node, mode: str) -> Table:
     kernel = tuple(node.get("kernel_shape"))
     table = {"mode": mode, "kernel": as_pair(kernel)} | window(graph, node, kernel)

@@ -81,9 +81,9 @@ def _are_alike(a: Array, b: Array) -> bool:
 
 def _laid_out(reader: DataflowReader, node: Node) -> Array:
     """A layer's bias, as it is broadcast over the output."""
-    bias = reader.graph.constant(node, 2)
     if node.op == "Gemm":
-        return bias
+        return reader.graph.constant(node, 2)
+    bias = settings.conv_bias(reader.graph, node)
     return bias.reshape(-1, *[1] * (len(reader.graph.dims[node.output]) - 2))
 
 
