@@ -355,7 +355,9 @@ def test_a_kill_leaves_nothing_half_written_and_the_next_run_clears_up(cli, inpu
 
 
 @each_writer
-def test_a_full_disk_is_named_and_leaves_nothing_half_written(cli, inputs, name):
+def test_a_full_disk_is_named_and_leaves_nothing_half_written(cli, inputs, monkeypatch, name):
+    # One layer's failure stops the other workers wherever they are, as a kill does.
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0}, raising=False)
     cli(WRITERS[name], "out")
     before, usual = tree(), resource.getrlimit(resource.RLIMIT_FSIZE)
     largest = max(len(data or "") for path, data in before.items() if path.parts[0] == "out")

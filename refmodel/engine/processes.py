@@ -6,9 +6,10 @@ import signal
 import sys
 import threading
 import warnings
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor, as_completed
 from concurrent.futures.process import BrokenProcessPool
+from contextlib import contextmanager
 from multiprocessing.connection import wait
 from multiprocessing.process import BaseProcess
 from typing import Any
@@ -16,6 +17,8 @@ from typing import Any
 from refmodel.engine.threads import Item, Result, cores, each, work_alone
 from refmodel.errors import InputError
 from refmodel.stopping import unwinding_on_sigterm
+
+_STOPPING = (signal.SIGINT, signal.SIGTERM)
 
 _job: list[Callable[[int], Any]] = []
 """In a worker, what it does for the number of an item."""
@@ -38,7 +41,8 @@ def in_processes(
     with ProcessPoolExecutor(count, context, _start, (job,)) as pool:
         try:
             # Python counts the idle threads of libraries too, which look after themselves.
-            with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+            quietly = warnings.catch_warnings(action="ignore", category=DeprecationWarning)
+            with quietly, _signals_held():
                 futures = {pool.submit(_run, number): item for number, item in enumerate(items)}
             for future in as_completed(futures):
                 yield futures[future], future.result()
@@ -52,8 +56,18 @@ def in_processes(
             raise
 
 
+@contextmanager
+def _signals_held() -> Iterator[None]:
+    """A fork starts with this process's handlers, so it must hear nothing until it has its own."""
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, _STOPPING)
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
 def _stop(workers: set[BaseProcess]) -> None:
-    """A worker that has only just been forked can miss a signal, so it is sent until they end."""
+    """The signal is sent until they end."""
     while workers := {worker for worker in workers if worker.is_alive()}:
         for worker in workers:
             worker.terminate()
@@ -65,6 +79,7 @@ def _start(job: Callable[[int], Any]) -> None:
     work_alone()
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent hears it too, and stops its workers
     signal.signal(signal.SIGTERM, signal.SIG_DFL)  # between jobs there is nothing to clear away
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, _STOPPING)
     threading.Thread(target=_end_with_the_parent, daemon=True).start()
 
 

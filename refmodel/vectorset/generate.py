@@ -11,6 +11,7 @@ from typing import Any, Literal, Self, overload
 
 from refmodel import limits
 from refmodel.errors import InputError, unknown_name
+from refmodel.layers.base import Layer
 from refmodel.layers.loaded import PER_CASE
 from refmodel.memory import Storage
 from refmodel.network import Network
@@ -98,15 +99,16 @@ def gen_vectors(  # type: ignore[misc]
     packing = Packing.read(
         [*parts.values()] or [part], format, layout, weight_layout, lanes, weight_lanes, lane_order
     )
-    if trace and not any(map(can_trace, part.layers)):
+    if trace and not _traced(part, trace):
         raise InputError("--trace needs a conv, dense or pool layer; these have no accumulator")
     inputs = _Inputs.read(network, input, input_options, stimulus, packing)
     reads = [*inputs.paths, *network.files, *filter(None, [network.origin.file])]
 
     def writer(part: Network, layers: str | None) -> Callable[[Path, Progress | None], None]:
-        """An error in a layout is found here, before any layer's work begins."""
+        """An error in a layout or a size is found here, before any layer's work begins."""
         own = [Partials(part[s.layer.name], s.loops) for s in sums if s.layer.name in part.specs]
         files = planned(part, packing, own)
+        size_bound(files, _traced(part, trace), int(cases or 1))
 
         def write(folder: Path, progress: Progress | None) -> None:
             source = inputs.source(part, layers)
@@ -137,8 +139,11 @@ def require_small_enough(network: Network, options: Mapping[str, Any]) -> None:
     keys = ("format", "layout", "weight_layout", "lanes", "weight_lanes", "lane_order")
     packing = Packing.read(parts, **{key: options[key] for key in keys})
     for each in parts:
-        traced = [layer for layer in each.layers if options["trace"] and can_trace(layer)]
-        size_bound(planned(each, packing), traced, options["cases"] or 1)
+        size_bound(planned(each, packing), _traced(each, options["trace"]), options["cases"] or 1)
+
+
+def _traced(network: Network, trace: bool) -> list[Layer[Any]]:
+    return [layer for layer in network.layers if trace and can_trace(layer)]
 
 
 @dataclass(frozen=True)

@@ -148,3 +148,22 @@ def test_no_worker_outlives_a_run_that_is_stopped(stop):
     assert not Path("sets/layers.json").exists()
     if len(os.sched_getaffinity(0)) > 1:
         assert not list(Path("sets").glob("*/**/*.hex"))
+
+
+_STOPPED_AT_BIRTH = """
+import os, signal
+from refmodel.cli import main
+from refmodel.engine import processes
+
+processes.cores = lambda: 2
+processes.work_alone = lambda: os.kill(os.getpid(), signal.SIGTERM)
+main()
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux forks")
+def test_a_worker_that_is_stopped_as_it_starts_prints_nothing():
+    done = subprocess.run(
+        [sys.executable, "-c", _STOPPED_AT_BIRTH, *QUICK.split()], capture_output=True, text=True
+    )
+    assert (done.returncode, done.stderr.count("\n")) == (2, 1), done.stderr
