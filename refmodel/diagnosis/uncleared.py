@@ -53,10 +53,8 @@ def _in_corner(
     scope = Scope(subject.arguments(maps), at)
     cells = [gather.cells(scope.arguments[gather.source], at) for gather in node.gathers]
     rows, columns = at.row.size, at.column.size
-    corner = replace(
-        combine, outputs=replace(combine.outputs, shape=(combine.depth, rows, columns))
-    )
-    sums = Carried(corner, lambda each: subject.combiner(each).at(cells, scope), held).sums()
+    corner = replace(combine.outputs, shape=(combine.depth, rows, columns))
+    sums = Carried(combine, lambda c: subject.combiner(c).at(cells, scope), held, corner).sums()
     outputs, carry = finished(node, sums, scope)[0], combine.carry
     if carry.one_each or (carry.outer_loops is None and case):
         return outputs, np.array(carry.one_each)

@@ -1,15 +1,21 @@
 """Whole cases through an accumulator that is not cleared."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 from math import prod
+from typing import Any
 
 import numpy as np
 
 from refmodel.datapath import Largest, Offset, OverTaps, Parameter, Reduce, carrier, casts
 from refmodel.datapath.bounds import per_channel
+from refmodel.datapath.parts import alike
 from refmodel.datapath.stages import cast_stages
-from refmodel.fixed import Array, Cast, NumberType
+from refmodel.fixed import Array, Cast, NumberType, Range
+from refmodel.order import Order
+
+_BLOCK_VALUES = 1 << 18
 
 Held = dict[str, Array]
 """What the accumulators hold at the end of one batch."""
@@ -19,9 +25,12 @@ Sums = Callable[[OverTaps], Array]
 
 
 class Carried:
-    def __init__(self, combine: OverTaps, sums_of: Sums, held: Held) -> None:
+    def __init__(
+        self, combine: OverTaps, sums_of: Sums, held: Held, order: Order | None = None
+    ) -> None:
+        """`order` is that of the outputs, if `sums_of` gives only a block of them."""
         assert combine.carry
-        self._carry, self._order = combine.carry, combine.outputs.trimmed()
+        self._carry, self._order = combine.carry, (order or combine.outputs).trimmed()
         self._combine, self._sums_of, self._held = replace(combine, carry=None), sums_of, held
 
     def sums(self) -> Array:
@@ -84,8 +93,7 @@ class Carried:
         flat, order = own.reshape(len(own), -1), self._order
         if self._carry.one_each:
             return flat.T.copy()
-        slots = flat.take(order.elements, axis=1)
-        slots[:, order.elements < 0] = filler
+        slots = order.spread(own, filler)
         if self._carry.outer_loops is None:
             return slots.reshape(1, -1)
         return slots.reshape(-1, prod(order.extents[self._carry.outer_loops :]))
@@ -95,4 +103,47 @@ class Carried:
             self._held["last"] = runs[:, -1:]
         if self._carry.one_each:
             return runs.T.reshape(like.shape)
-        return runs.reshape(len(like), -1).take(self._order.positions, axis=1)
+        return self._order.gathered(runs.reshape(len(like), -1))
+
+
+def in_blocks(combine: OverTaps, sums_of: Sums, held: Held) -> Array:
+    """`Carried` for one large case, a few steps of its outermost loop at a time."""
+    order, carry = combine.outputs.trimmed(), combine.carry
+    assert carry
+    outer = next(n for n, extent in enumerate(order.extents) if extent > 1)
+    if carry.outer_loops is not None and carry.outer_loops <= outer:  # it runs through the case
+        combine, held = replace(combine, carry=replace(carry, outer_loops=None)), {}
+    known: list[tuple[OverTaps, Array]] = []
+
+    def part(block: tuple[slice, ...], cleared: OverTaps) -> Array:
+        if not any(alike(cleared, each) for each, _ in known):
+            known.append((cleared, sums_of(cleared)))
+        return next(sums for each, sums in known if alike(cleared, each))[:, *block]
+
+    found: Array = np.empty((1, *order.shape), np.int32)
+    for block in _blocks(order, outer):
+        key = str(block) if carry.one_each else "last"
+        own = {"last": held[key]} if key in held else {}
+        shape = found[0][block].shape
+        sums = Carried(combine, partial(part, block), own, replace(order, shape=shape)).sums()
+        found = found.astype(np.promote_types(found.dtype, _least(sums)), copy=False)
+        found[:, *block] = sums
+        if own:
+            held[key] = own["last"].astype(_least(own["last"]))
+    return found
+
+
+def _least(values: Array) -> np.dtype[Any]:
+    return carrier(Range.of(values).magnitude)
+
+
+def _blocks(order: Order, outer: int) -> Iterator[tuple[slice, ...]]:
+    """Ranges of the indices, whose outputs are finished one range after another."""
+    term, loops = order.terms[outer], zip(order.terms, order.extents, strict=True)
+    axis = order.axes.index(term.axis)
+    size = order.shape[axis]
+    step = max(_BLOCK_VALUES * size // prod(order.shape) // term.divisor, 1) * term.divisor
+    if any(t.axis == term.axis and t.divisor > term.divisor and n > 1 for t, n in loops):
+        step = size  # the outermost loop is not the highest digit of its index
+    for start in range(0, size, step):
+        yield (*[slice(None)] * axis, slice(start, start + step))

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from refmodel.datapath import QUARTERS, Arguments, Datapath, Node, Scale, Scope
+from refmodel.datapath import QUARTERS, Arguments, Chain, Datapath, Node, Scale, Scope
 from refmodel.datapath.nodes import ending
 from refmodel.datapath.stage import WHOLE
 from refmodel.engine import windows
 from refmodel.engine.combiners import combiner
 from refmodel.engine.effort import CALL_COST, Effort
-from refmodel.fixed import Array, Rounding, Scaling
+from refmodel.fixed import Array, MapSpec, Rounding, Scaling
 from refmodel.native import Elementwise, NotTraceableError
 
 _BAND_VALUES = 1 << 20  # numpy's stages take this many at a time, since each makes wide copies
@@ -68,14 +68,7 @@ class _Prepared:
         return self._chain(combined, scope).astype(self.node.output.type.dtype, copy=False)
 
     def _in_bands(self, combined: Array, scope: Scope) -> Array:
-        is_positional = any(p.is_positional for s in self._chain.stages for p in s.parameters)
-        if combined.size <= _BAND_VALUES or is_positional or self._chain.varies:
-            return np.asarray(self._finished(combined, scope))
-        cases, channels, rows, columns = combined.shape
-        result = np.empty((cases, *self.node.output.shape), self.node.output.type.dtype)
-        for some, band in windows.tiles((cases, rows, columns), max(_BAND_VALUES // channels, 1)):
-            result[some, :, band] = self._finished(combined[some, :, band], scope)
-        return result
+        return through_stages(self._chain, combined, scope, self.node.output)
 
     @cached_property
     def _compiled(self) -> Callable[[Arguments], Array] | None:
@@ -93,6 +86,18 @@ class _Prepared:
         with suppress(NotTraceableError):
             return Elementwise(self._finished, [dtype], self.node.output.shape)
         return None
+
+
+def through_stages(chain: Chain, combined: Array, scope: Scope, output: MapSpec) -> Array:
+    """Whole cases, in numpy. Large ones go in bands of rows."""
+    is_positional = any(p.is_positional for stage in chain.stages for p in stage.parameters)
+    if combined.size <= _BAND_VALUES or is_positional or (chain.varies and len(combined) > 1):
+        return chain(combined, scope).astype(output.type.dtype, copy=False)
+    cases, channels, rows, columns = combined.shape
+    result = np.empty((cases, *output.shape), output.type.dtype)
+    for some, band in windows.tiles((cases, rows, columns), max(_BAND_VALUES // channels, 1)):
+        result[some, :, band] = chain(combined[some, :, band], scope)
+    return result
 
 
 def _spare_bits(node: Node) -> int:

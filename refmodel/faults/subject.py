@@ -10,9 +10,9 @@ import numpy as np
 
 from refmodel.datapath import Arguments, Combine, Datapath, Node, OverTaps, Scope
 from refmodel.datapath.nodes import lenient
-from refmodel.engine.carry import Carried, Held
+from refmodel.engine.carry import Carried, Held, in_blocks
 from refmodel.engine.combiners import Combiner, combiner
-from refmodel.engine.plan import Plan
+from refmodel.engine.plan import Plan, through_stages
 from refmodel.fixed import Array, Range
 from refmodel.layers.base import Layer
 from refmodel.memory import Storage
@@ -63,7 +63,10 @@ class Subject:
 
         if carries(node):
             assert isinstance(combine, OverTaps)
-            return Carried(combine, whole, {} if held is None else held).sums()
+            held = {} if held is None else held
+            if node.output.size > _LARGE_MAP and len(maps[self.sources[0]]) == 1:
+                return in_blocks(combine, whole, held)
+            return Carried(combine, whole, held).sums()
         return whole(combine)
 
     def run(self, node: Node, maps: Maps, held: Held | None = None) -> Array:
@@ -79,7 +82,9 @@ def carries(node: Node) -> bool:
 def finished(node: Node, combined: Array, scope: Scope) -> Array:
     """Through the node's stages. A sum that carries over can be anything."""
     chain = node.ending(Range.of(combined)) if carries(node) else node.chain
-    return chain(combined, scope).astype(node.output.type.dtype, copy=False)
+    if scope.at or not carries(node):
+        return chain(combined, scope).astype(node.output.type.dtype, copy=False)
+    return through_stages(chain, combined, scope, node.output)
 
 
 def subjects_of(layer: Layer[Any], files: Mapping[str, Storage] | None = None) -> list[Subject]:

@@ -207,3 +207,15 @@ def test_an_unwritten_column_is_not_a_delay_and_a_window_that_undoes_it(tmp_path
     result = compared(made, tmp_path, put(made.read("layer0"), s[..., -1], 0))
     assert result.causes == []
     assert "only in the last column" in result.findings[0]["text"]
+
+
+@pytest.mark.parametrize("layout", ["chw", "hwc"])
+def test_one_channel_s_last_column_is_named_so_and_not_by_its_words(tmp_path, layout):
+    network = build([3, 12, 20], "s8", CONV | {"stride": 2})
+    made = refmodel.gen_vectors(network, tmp_path / "set", stimulus="random", layout=layout)
+    golden = made.read("layer0")
+    values = put(golden, s[:, 4, :, -1], golden[:, 4, :, -2])
+    result = compared(made, tmp_path, np.moveaxis(values, 1, 3) if layout == "hwc" else values)
+    (region,) = (finding["text"] for finding in result.findings if finding["kind"] == "region")
+    assert "the last column" in region
+    assert "channel 4" in region

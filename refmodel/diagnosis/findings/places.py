@@ -53,6 +53,8 @@ class Part(NamedTuple):
     bits: float
     """What it takes to name this part among its like."""
     firmness: Firmness = Firmness.BUILT
+    is_in_stream: bool = False
+    """Whether it is named by places within the stream, and not by the start or the end of that."""
 
 
 class Tally:
@@ -91,6 +93,10 @@ class Counter(ABC):
     """Those that the loops or the layout give it."""
     row: int = 0
     """How far it counts in one row, if it does: that period is better said by columns."""
+
+    @property
+    def is_of_stream(self) -> bool:
+        return self.look_for == _MOMENT
 
     @abstractmethod
     def counts(self, tally: Tally) -> Array:

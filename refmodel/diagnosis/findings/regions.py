@@ -62,6 +62,10 @@ class _Choice(NamedTuple):
     firmness: Firmness = Firmness.BUILT
     period: int | None = None
 
+    @property
+    def is_at_ends(self) -> bool:
+        return all(None in (span.start, span.stop) for span in self.spans)
+
     def total(self, counts: Array) -> int:
         if self.period is None:
             return sum(_total(counts[span]) for span in self.spans)
@@ -83,10 +87,37 @@ def _total(counts: Array) -> int:
 def find(
     where: Places, chosen: Array, others: Array, least: Firmness = Firmness.VALUES
 ) -> Region | None:
-    """Values that are in neither mask say nothing."""
+    """Values that are in neither mask say nothing.
+
+    A few words of the stream can be one part where a channel and a column are two, so a region
+    that has such a part gives way to one of the map's own that is as good.
+    """
+    found = _narrowed(where, where.counters, chosen, others, least)
+    if found is None or not any(part.is_in_stream for part in found.parts):
+        return found
+    plain = _narrowed(
+        where, [c for c in where.counters if not c.is_of_stream], chosen, others, least
+    )
+    if plain and _worth(plain, chosen, others) + _MARGIN_BITS >= _worth(found, chosen, others):
+        return plain
+    return found
+
+
+def _worth(region: Region, chosen: Array, others: Array) -> float:
+    totals, inside = (_total(chosen), _total(others)), region.mask
+    return (
+        _saving(totals, _total(chosen & inside), _total(others & inside), Firmness.BUILT)
+        - region.bits
+    )
+
+
+def _narrowed(
+    where: Places, counters: list[Counter], chosen: Array, others: Array, least: Firmness
+) -> Region | None:
+    """By the best part, then by the best within that, and so on."""
     parts: list[Part] = []
     while len(parts) < _MOST_PARTS and others.any() and chosen.any():
-        part = _best_part(where, chosen, others, least, is_first=not parts)
+        part = _best_part(where, counters, chosen, others, least, is_first=not parts)
         if part is None:
             break
         parts.append(part)
@@ -95,7 +126,12 @@ def find(
 
 
 def _best_part(
-    where: Places, chosen: Array, others: Array, least: Firmness, is_first: bool
+    where: Places,
+    counters: list[Counter],
+    chosen: Array,
+    others: Array,
+    least: Firmness,
+    is_first: bool,
 ) -> Part | None:
     """Within a region, a channel or a value that shows no errors most often just hides them."""
     least = least if is_first else max(least, Firmness.LISTED)
@@ -108,7 +144,7 @@ def _best_part(
             missed = _total(tallies[1].over(part.mask.shape) * part.mask)
             if (saved := _saving(totals, hit, missed, part.firmness) - part.bits) > most:
                 best, most = part, saved
-    for counter in where.counters:
+    for counter in counters:
         hits, misses = map(counter.counts, tallies)
         for choice in (c for c in _choices(counter, hits, misses) if c.firmness >= least):
             is_later_channel = counter.noun == "channel" and not is_first
@@ -118,7 +154,10 @@ def _best_part(
             bits = choice.bits + (0 if counter.is_axis else 2)
             if saved - bits > most:
                 mask, most = counter.mask(choice.chosen(len(hits))), saved - bits
-                best = Part(choice.words, choice.look_for, mask, bits, choice.firmness)
+                is_in_stream = counter.is_of_stream and not choice.is_at_ends
+                best = Part(
+                    choice.words, choice.look_for, mask, bits, choice.firmness, is_in_stream
+                )
     return best
 
 

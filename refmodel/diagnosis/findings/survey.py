@@ -225,7 +225,8 @@ class LargeSurvey(Survey):
         if not (region and self._near) or len(region.mask) > 1:
             return None
         window = self._window
-        if not is_sure(window, region, window.count):
+        is_plain = _plainly(self._near._accounted) >= window.count
+        if is_plain or not is_sure(window, region, window.count):
             return None
         for each in self._guessed:
             if each.holds_in and not window.seen.wrong(each.outputs).any():
