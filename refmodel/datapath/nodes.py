@@ -4,11 +4,11 @@ from abc import abstractmethod
 from dataclasses import dataclass, field, replace
 from functools import cached_property, reduce
 from math import ceil
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 
-from refmodel.datapath.bounds import QUARTERS, Bounds, per_channel
+from refmodel.datapath.bounds import QUARTERS, Bounds, carrier, per_channel
 from refmodel.datapath.gather import Gather
 from refmodel.datapath.parts import Part, Rewriter, parts_of
 from refmodel.datapath.stage import Chain, Parameter, Stages
@@ -32,19 +32,19 @@ class Operand(Part):
     def is_positional(self) -> bool:
         return any(each.is_positional for stage in self.stages for each in stage.parameters)
 
-    @cached_property
-    def by_place(self) -> Bounds:
+    def by_place(self, dtype: np.dtype[Any]) -> Bounds:
         """As [channel, row, column], where the stages from a positional one on are monotonic."""
         chain, some = self.chain, per_channel(0)
+        ends = chain.result.low, chain.result.high
         for n, stage in enumerate(self.stages):
             if any(each.is_positional for each in stage.parameters):
                 rest, source = self.stages[n:], chain.bounds[n]
                 if chain.varies or any(each.segments(some) is not None for each in rest):
                     break
                 a, b = (Chain(rest, source)(end[None])[0] for end in source[:2])
-                ends = np.minimum(a, b).astype(object), np.maximum(a, b).astype(object)
-                return Bounds(*ends, chain.result.fraction)
-        return chain.result
+                ends = np.minimum(a, b), np.maximum(a, b)
+                break
+        return Bounds(ends[0].astype(dtype), ends[1].astype(dtype), chain.result.fraction)
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,7 +93,9 @@ class Map(Combine):
         if self.operation == "join":
             return reduce(Bounds.joined, (t.overall.at(fraction) for t in self.terms)).with_zero()
         if any(operand.is_positional for operand in self.operands):
-            low, high, _ = reduce(Bounds.plus, (x.by_place.at(fraction) for x in self.operands))
+            dtype = carrier(sum(t.range.magnitude + 1 << fraction - t.fraction for t in self.terms))
+            by_place = (operand.by_place(dtype).at(fraction) for operand in self.operands)
+            low, high, _ = reduce(Bounds.plus, by_place)
             ends = low.min(axis=(1, 2)), high.max(axis=(1, 2))
             return Bounds(per_channel(ends[0]), per_channel(ends[1]), fraction)
         return reduce(Bounds.plus, (term.at(fraction) for term in self.terms))

@@ -10,7 +10,15 @@ import numpy as np
 from refmodel.datapath import casts
 from refmodel.datapath.bounds import QUARTERS, Bounds, carrier, per_channel, rounding_room
 from refmodel.datapath.stage import Parameter, Pass, Stage, to
-from refmodel.fixed import SIGNIFICANT_BITS, AddThenShift, Array, Rounding, RoundingRule, Scaling
+from refmodel.fixed import (
+    SIGNIFICANT_BITS,
+    AddThenShift,
+    Array,
+    Range,
+    Rounding,
+    RoundingRule,
+    Scaling,
+)
 
 HIGH_MULTIPLY_BITS = 31
 _ONE, _ZERO = per_channel(1), per_channel(0)
@@ -84,6 +92,8 @@ class Scale(Stage):
             return True
         if not all(parameter.is_fixed for parameter in self.parameters):
             return False
+        if any(each.bounds.range != (1, 1) for each in (self.multiplier, self.divisor) if each):
+            return False  # which is quicker to see, if there is one for each position
         times, over = self.factor(source.fraction)
         return bool((times == 1).all() and (over == 1).all())
 
@@ -125,14 +135,15 @@ class Scale(Stage):
     def passes(self, source: Bounds) -> list[Pass]:
         size = max(source.range.magnitude, 1)
         lift, first, last = self.places(source.fraction)
-        multiplier = (self.multiplier.array if self.multiplier else _ONE) << lift
+        multiplier = self.multiplier.array if self.multiplier else _ONE
         if self.scaling in SIGNIFICANT_BITS:
-            return self._in_floats(multiplier, last, size)
+            return self._in_floats(multiplier << lift, last, size)
 
-        passes = []
-        size *= max(int(abs(multiplier).max()), 1)
-        if (multiplier != 1).any():
-            factor = multiplier.astype(carrier(size))
+        multiplier = multiplier << lift if lift.any() else multiplier
+        passes, factors = [], Range.of(multiplier)
+        size *= max(factors.magnitude, 1)
+        if factors != (1, 1):
+            factor = multiplier.astype(carrier(size), copy=False)
             passes.append(lambda x: np.multiply(x, factor, dtype=factor.dtype, casting="unsafe"))
         if self.divisor:
             divisor, (least, most) = self.divisor.array, self.divisor.bounds.range

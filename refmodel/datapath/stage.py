@@ -217,7 +217,8 @@ class Scope(NamedTuple):
         values = parameter.read(self)
         values = self.at.pick(values) if self.at else values
         fraction = None if parameter.fraction is None else parameter.point
-        return Parameter(values.astype(object), fraction=fraction)
+        is_many = parameter.is_positional
+        return Parameter(values if is_many else values.astype(object), fraction=fraction)
 
 
 WHOLE = Scope({})

@@ -28,6 +28,7 @@ from refmodel.datapath import (
     Operand,
     Parameter,
     Scale,
+    carrier,
     centring,
 )
 from refmodel.datapath.moves import Take
@@ -171,7 +172,7 @@ class Resize(Layer[ResizeFields]):
         source, gathers, operands = self.source, [], []
         centred = centring(source.type, 0 if self._sums_stored else source.zero_point, "")
         for (rows, down), (columns, across) in product(self._neighbours(0), self._neighbours(1)):
-            weights = Parameter(np.outer(down, across)[None].astype(object))
+            weights = Parameter(np.outer(down, across)[None].astype(carrier(1 << 2 * self.bits)))
             stages = (*centred, Scale(multiplier=weights), MovePoint(2 * self.bits))
             gathers.append(self.gather(moves=(columns, rows)))
             operands.append(Operand(source.type, stages))

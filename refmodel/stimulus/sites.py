@@ -1,7 +1,7 @@
 """The positions of a node's output at which patches go in."""
 
 from collections.abc import Iterator
-from itertools import islice, product
+from itertools import compress, islice, product
 from math import prod
 
 import numpy as np
@@ -78,18 +78,17 @@ class Sites:
         return elements, pattern
 
     def _like_the_first(self, constants: list[Parameter]) -> Iterator[tuple[int, int]]:
-        is_taken, usual = np.zeros(self._starts[-1], bool), None
-        for position in self._positions[:_MOST_TRIED]:
+        tried = self._positions[:_MOST_TRIED]
+        at = Positions(np.zeros((1, 1, 1), int), *np.array(tried).T.reshape(2, -1, 1, 1))
+        has_same_constants = np.ones(len(tried), bool)
+        for own in (at.pick(each.array[None]) for each in constants):
+            has_same_constants &= (own == own[0]).all(axis=(1, 2, 3))
+        is_taken = np.zeros(self._starts[-1], bool)
+        for position in compress(tried, has_same_constants):
             elements, pattern = self._read_at(position)
-            own = [
-                Positions.single(*position).pick(each.array[None]).tolist() for each in constants
-            ]
-            usual = own if usual is None else usual
             owners = np.searchsorted(self._starts, elements, side="right") - 1
-            is_alike = np.array_equal(pattern, self._pattern) and np.array_equal(
-                owners, self.owners
-            )
-            if is_alike and own == usual and not is_taken[elements].any():
+            is_alike = np.array_equal(pattern, self._pattern)
+            if is_alike and np.array_equal(owners, self.owners) and not is_taken[elements].any():
                 is_taken[elements] = True
                 yield position
 
@@ -109,10 +108,11 @@ def _is_spread(gather: Gather) -> bool:
 def _phases(gather: Gather, axis: int) -> list[Array]:
     """Which of a window's cells are inside, for each kind of position. The fullest is first."""
     inside, found = gather.inside[axis], list[Array]()
-    for cells in inside[np.argsort(-inside.sum(axis=1), kind="stable")]:
+    fullest_first = inside[np.argsort(-inside.sum(axis=1), kind="stable")]
+    for cells in fullest_first if _is_spread(gather) else fullest_first[:1]:
         if not any((cells <= fuller).all() for fuller in found):
             found.append(cells)
-    return found if _is_spread(gather) else found[:1]
+    return found
 
 
 def _apart(gather: Gather, axis: int, cells: Array) -> list[int]:

@@ -6,7 +6,7 @@ from math import prod
 import numpy as np
 
 from refmodel.datapath import Edge, Gather, Largest, OverTaps, Positions, Reduce, Taps
-from refmodel.datapath.moves import First, Move, Roll, addresses
+from refmodel.datapath.moves import First, Move, Roll, addresses, origins
 from refmodel.faults.arrangement import misreadings
 from refmodel.faults.edits import Insert, Path, change
 from refmodel.faults.fault import Fault, fault
@@ -15,6 +15,7 @@ from refmodel.shapes import Slide, Window
 
 _GATHER: Path = ("gathers", 0)
 _GRADED_TAPS, _GUESSED_TAPS = 1024, 4608
+_SAMPLED_PLACES = 251
 _TILES = (2, 4, 8, 16, 32, 64)
 _NEAR = ((0, 1), (0, -1), (1, 0), (-1, 0), (1, 1), (-1, -1), (1, -1), (-1, 1))
 _FAR = tuple((2 * down, 2 * right) for down, right in _NEAR[:6])
@@ -165,14 +166,23 @@ def _input_moves(subject: Subject, gather: Gather) -> Iterator[tuple[str, str, M
         yield kind, misread.words, misread, True
 
 
+def _keeps_addresses(gather: Gather, move: Move) -> bool:
+    """A few places tell most moves apart, with no table of the whole map."""
+    shape, ours, theirs = gather.shape, gather.moves, (move, *gather.moves)
+    size = prod(gather.map_shape)
+    few = np.arange(0, size, -(-size // _SAMPLED_PLACES))
+    if not np.array_equal(origins(shape, ours, few), origins(shape, theirs, few)):
+        return False
+    return np.array_equal(addresses(shape, ours), addresses(shape, theirs))
+
+
 def _reads_alike(subject: Subject, numbers: list[int], move: Move) -> bool:
     """Whether the move leaves alone what is read, or only mixes a sum in which order is nothing."""
     combine, gathers = subject.model.combine, [subject.model.gathers[n] for n in numbers]
     is_whole = isinstance(combine, OverTaps) and combine.outputs.shape[1:] == (1, 1)
     if not is_whole and not any(gather.moves for gather in gathers):
         return False
-    tables = [(addresses(g.shape, g.moves), addresses(g.shape, (move, *g.moves))) for g in gathers]
-    if all(np.array_equal(*pair) for pair in tables):
+    if all(_keeps_addresses(gather, move) for gather in gathers):
         return True
     if isinstance(combine, Reduce):
         is_orderless = not combine.weights.name and combine.inside.is_linear
@@ -182,7 +192,8 @@ def _reads_alike(subject: Subject, numbers: list[int], move: Move) -> bool:
         return False
     gather = gathers[0]
     pixels = gather.pixels(Positions.single(0, 0)).ravel()
-    ours, theirs = (t.reshape(len(t), -1)[:, pixels[pixels >= 0]] for t in tables[0])
+    tables = (addresses(gather.shape, moves) for moves in (gather.moves, (move, *gather.moves)))
+    ours, theirs = (t.reshape(len(t), -1)[:, pixels[pixels >= 0]] for t in tables)
     ours, theirs = (np.sort(cells.reshape(combine.groups, -1)) for cells in (ours, theirs))
     return np.array_equal(ours, theirs)
 

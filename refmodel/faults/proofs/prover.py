@@ -284,12 +284,15 @@ class _Windows:
     def firsts(self, constants: list[Parameter]) -> list[Position]:
         """The first position of each kind, among which these constants differ too."""
         rows, columns = self._kinds
-        keys = [np.add.outer(rows * (columns.max() + 1), columns).ravel()]
-        for each in constants:
-            everywhere = np.broadcast_to(each.array, (len(each.array), len(rows), len(columns)))
-            keys += [np.unique(channel, return_inverse=True)[1].ravel() for channel in everywhere]
-        firsts = np.unique(np.array(keys), axis=1, return_index=True)[1]
-        return [divmod(n, len(columns)) for n in sorted(firsts.tolist())]
+        shape = (len(rows), len(columns))
+        tables = [np.add.outer(rows * (columns.max() + 1), columns)[None]]
+        tables += [np.broadcast_to(each.array, (len(each.array), *shape)) for each in constants]
+        # A row or a column that repeats the one before it has no first of any kind.
+        down, across = (_changes(tables, axis) for axis in (1, 2))
+        channels = (channel for table in tables for channel in table[:, down][:, :, across])
+        keys = [np.unique(channel, return_inverse=True)[1].ravel() for channel in channels]
+        firsts = sorted(np.unique(np.array(keys), axis=1, return_index=True)[1].tolist())
+        return [(int(down[n // len(across)]), int(across[n % len(across)])) for n in firsts]
 
     def mask(self, position: Position) -> Array:
         """[1, i, j]: the cells that are inside the map."""
@@ -298,6 +301,13 @@ class _Windows:
             rows, columns = gather.inside
             return np.outer(rows[position[0]], columns[position[1]])[None]
         return np.asarray(gather.pixels(Positions.single(*position))[None, ..., 0, 0, 0] != PADDING)
+
+
+def _changes(tables: list[Array], axis: int) -> Array:
+    """The first index along an axis, and each at which some table differs from the index before."""
+    slices = (table.swapaxes(0, axis) for table in tables)
+    differ = [(each[1:] != each[:-1]).any(axis=(1, 2)) for each in slices]
+    return np.flatnonzero([True, *np.logical_or.reduce(differ)])
 
 
 def _positional(tree: object) -> list[Parameter]:
