@@ -105,8 +105,7 @@ def _in_cases(parameters: Values, patches: list[Array], sites: Sites) -> Iterato
 
 
 def _with_fixed_parameters(subject: Subject, sites: Sites, seed: int, most: int) -> Iterator[Plan]:
-    faulty = _hunted(subject)
-    hunt = Hunt(Patches(subject, sites, str(seed)), str(seed), faulty)
+    hunt = Hunt(Patches(subject, sites, str(seed)), str(seed), _hunted(subject))
     corners, bounds = hunt.corners(most * len(sites))
     lively = hunt.patches.varied(2)
     hunt.cover(lively)
@@ -122,8 +121,7 @@ def _with_fixed_parameters(subject: Subject, sites: Sites, seed: int, most: int)
     for number, other in enumerate(others):
         if not hunt.open:
             break
-        key = f"{seed}/{number}"
-        hunt = Hunt(Patches(subject, other, key), key, {f: faulty[f] for f in hunt.open})
+        hunt = hunt.elsewhere(other, f"{seed}/{number}")
         hunt.cover([*hunt.corners(2)[0], *hunt.patches.varied(2)])
         hunt.pursue(_FAILURES_A_PHASE)
         yield from _in_cases({}, hunt.needed, other)

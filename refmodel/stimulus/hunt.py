@@ -16,6 +16,7 @@ from refmodel.faults.proofs import Prover, Verdict
 from refmodel.fixed import Array, Range
 from refmodel.stimulus.aims import Aims
 from refmodel.stimulus.patches import Patches
+from refmodel.stimulus.sites import Sites
 
 _VALUES_AT_ONCE = 1 << 22
 _AIMS = 24  # telling sums that are aimed at, each from at least two starts
@@ -34,10 +35,18 @@ class Hunt:
         self.patches, self.aims = patches, self._whole.aims
         self._model, self._faulty, self._key = patches.model, faulty, key
         self._filters = _filters_at_a_time(patches.model)
+        self._verdicts: dict[Fault, Verdict] = {}
         self.open = list(faulty)
         """The faults that no patch so far shows."""
         self.needed: list[Array] = []
         """The patches that show the others."""
+
+    def elsewhere(self, sites: Sites, key: str) -> "Hunt":
+        """For the faults that are still open, at other positions of the same node."""
+        faulty = {fault: self._faulty[fault] for fault in self.open}
+        other = Hunt(Patches(self.patches.subject, sites, key), key, faulty)
+        other._verdicts = self._verdicts
+        return other
 
     def corners(self, most: int) -> tuple[list[Array], list[Array]]:
         """Patches at the corners of the arithmetic, and up to `most` more at filters' bounds."""
@@ -65,9 +74,9 @@ class Hunt:
                 return
             if fault not in self.open:
                 continue
-            faulty = self._faulty[fault]
-            verdict = prover.verdict(fault, faulty)
-            if verdict.reason:
+            if fault not in self._verdicts:
+                self._verdicts[fault] = prover.verdict(fault, self._faulty[fault])
+            if (verdict := self._verdicts[fault]).reason:
                 continue
             if not is_pool_tried:
                 is_pool_tried = True

@@ -15,6 +15,7 @@ from refmodel.network import Maps
 
 _MOST_SITES = 4096
 _MOST_PHASES = 16
+_NEAR_THE_EDGE = 3  # rows and columns, among which the first site is chosen
 _MOST_TRIED = 512  # positions that are looked at one by one, where index maps make them differ
 
 
@@ -35,6 +36,8 @@ class Sites:
         first = node.gathers[0]
         rows, columns = (_apart(first, axis, _phases(first, axis)[phase[axis]]) for axis in (0, 1))
         self._positions = list(islice(product(rows, columns), _MOST_SITES))
+        if first.window is None and any(gather.moves for gather in node.gathers):
+            self._positions = self._from_the_richest(rows, columns)
         self.first = Positions.single(*self._positions[0])
 
         elements, self._pattern = self._read_at(self._positions[0])
@@ -76,6 +79,17 @@ class Sites:
         is_read, pattern = read != PADDING, np.full_like(read, PADDING)
         elements, pattern[is_read] = np.unique(read[is_read], return_inverse=True)
         return elements, pattern
+
+    def _from_the_richest(self, rows: list[int], columns: list[int]) -> list[tuple[int, int]]:
+        """Positions, from one on that reads the most elements. At the edge of a resized or padded
+        map they read fewer, and so show less."""
+        near = [*product(range(len(rows))[:_NEAR_THE_EDGE], range(len(columns))[:_NEAR_THE_EDGE])]
+        row, column = max(
+            [*near, (len(rows) // 2, len(columns) // 2)],
+            key=lambda at: len(self._read_at((rows[at[0]], columns[at[1]]))[0]),
+        )
+        onward = islice(product(rows[row:], columns), column, None)
+        return list(islice(onward, _MOST_SITES))
 
     def _like_the_first(self, constants: list[Parameter]) -> Iterator[tuple[int, int]]:
         tried = self._positions[:_MOST_TRIED]
