@@ -165,6 +165,8 @@ class _Reading:
         if sum.spill:
             self.tables["spill"]["loop"] = str(sum.taps.terms[sum.spill.loops - 1])
             self._stages(sum.spill.stages, bounds.fraction)
+            if sum.spill.fraction > bounds.fraction:  # as when a misplaced bias makes it coarser
+                self.unsaid.append(sum.spill)
         if sum.bias and sum.bias.name:
             self._bias(sum.bias, "end" if sum.bias_is_last else "start")
         elif sum.bias and sum.bias.point > bounds.step_fraction and not bounds.rule:

@@ -117,3 +117,14 @@ def test_no_setting_takes_away_the_only_other_operand_of_an_add():
     (subject,) = subjects_of(build([1, 1, 1], "u1", add).layers[0])
     records = [record(fault) for fault in catalogue.faults(subject, graded_only=True)]
     assert [each["set"] for each in records if each["fault"] == "bias_missing"] == [[]]
+
+
+def test_no_setting_leaves_a_spill_finer_than_its_accumulator():
+    conv = {"op": "conv", "filters": 1, "kernel": 1, "weights": {"type": "s2f2"}}
+    conv |= {"bias": {"type": "s16f11"}, "spill": {"bits": 3, "loop": "i"}}
+    network = build([1, 1, 2], "u8f2", conv | {"output": {"type": "s16f3"}})
+    faults = catalogue.faults(subjects_of(network.layers[0])[0], graded_only=True)
+    records = [record(fault) for fault in faults if fault.fault.kind == "bias_alignment"]
+    assert {bool(each["set"]) for each in records} == {False, True}
+    for each in records:
+        changed(network, each["set"])
