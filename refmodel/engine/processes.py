@@ -1,16 +1,19 @@
-"""Spreading whole jobs over the cores. Work that is mostly Python's gains nothing from threads."""
+"""Spreading whole jobs over the cores. Work that is mostly Python's gains nothing from threads.
+
+Each worker has a pipe of its own. A pool shares one, and waits for ever if a worker is killed
+while it writes there.
+"""
 
 import multiprocessing
 import os
 import signal
 import sys
 import threading
+import traceback
 import warnings
-from collections.abc import Callable, Generator, Iterator, Sequence
-from concurrent.futures import ProcessPoolExecutor, as_completed
-from concurrent.futures.process import BrokenProcessPool
+from collections.abc import Callable, Collection, Generator, Iterator, Sequence
 from contextlib import contextmanager
-from multiprocessing.connection import wait
+from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
 from typing import Any
 
@@ -19,9 +22,6 @@ from refmodel.errors import InputError
 from refmodel.stopping import unwinding_on_sigterm
 
 _STOPPING = (signal.SIGINT, signal.SIGTERM)
-
-_job: list[Callable[[int], Any]] = []
-"""In a worker, what it does for the number of an item."""
 
 
 def in_processes(
@@ -36,24 +36,38 @@ def in_processes(
     if count < 2 or not can_fork or multiprocessing.current_process().daemon:
         yield from zip(items, each(work, items), strict=True)
         return
-    others = set(multiprocessing.active_children())
-    context, job = multiprocessing.get_context("fork"), lambda number: work(items[number])
-    with ProcessPoolExecutor(count, context, _start, (job,)) as pool:
+    workers: dict[Connection, BaseProcess] = {}
+    try:
+        # Python counts the idle threads of libraries too, which look after themselves.
+        with warnings.catch_warnings(action="ignore", category=DeprecationWarning), _signals_held():
+            workers.update(_forked(lambda number: work(items[number])) for _ in range(count))
+        for number, result in _results(list(workers), len(items)):
+            yield items[number], result
+    finally:
+        _stop(workers.values())
+        for pipe in workers:
+            pipe.close()
+
+
+def _results(idle: list[Connection], count: int) -> Iterator[tuple[int, Any]]:
+    waiting, busy = list(reversed(range(count))), dict[Any, int]()
+    while waiting or busy:
         try:
-            # Python counts the idle threads of libraries too, which look after themselves.
-            quietly = warnings.catch_warnings(action="ignore", category=DeprecationWarning)
-            with quietly, _signals_held():
-                futures = {pool.submit(_run, number): item for number, item in enumerate(items)}
-            for future in as_completed(futures):
-                yield futures[future], future.result()
-        except BrokenProcessPool:
+            while waiting and idle:
+                pipe = idle.pop()
+                busy[pipe] = waiting.pop()
+                pipe.send(busy[pipe])
+            ready: Any = wait(list(busy))[0]
+            result, error = ready.recv()
+        except (EOFError, OSError):
             raise InputError(
                 "a worker was killed, perhaps for lack of memory; use a larger machine, "
                 "or fewer cores (taskset)"
             ) from None
-        except BaseException:
-            _stop(set(multiprocessing.active_children()) - others)
-            raise
+        if error:
+            raise error
+        idle.append(ready)
+        yield busy.pop(ready), result
 
 
 @contextmanager
@@ -66,21 +80,35 @@ def _signals_held() -> Iterator[None]:
         signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
-def _stop(workers: set[BaseProcess]) -> None:
-    """The signal is sent until they end."""
-    while workers := {worker for worker in workers if worker.is_alive()}:
-        for worker in workers:
-            worker.terminate()
-        wait([worker.sentinel for worker in workers], timeout=1)
+def _forked(job: Callable[[int], Any]) -> tuple[Connection, BaseProcess]:
+    context = multiprocessing.get_context("fork")
+    ours, theirs = context.Pipe()
+    with theirs:
+        worker = context.Process(target=_serve, args=(job, theirs), daemon=True)
+        worker.start()
+    return ours, worker
 
 
-def _start(job: Callable[[int], Any]) -> None:
-    _job.append(job)
+def _stop(workers: Collection[BaseProcess]) -> None:
+    for worker in workers:
+        worker.terminate()
+    for worker in workers:
+        worker.join()
+
+
+def _serve(job: Callable[[int], Any], pipe: Connection) -> None:
     work_alone()
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent hears it too, and stops its workers
-    signal.signal(signal.SIGTERM, signal.SIG_DFL)  # between jobs there is nothing to clear away
-    signal.pthread_sigmask(signal.SIG_UNBLOCK, _STOPPING)
-    threading.Thread(target=_end_with_the_parent, daemon=True).start()
+    with unwinding_on_sigterm():
+        threading.Thread(target=_end_with_the_parent, daemon=True).start()
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, _STOPPING)
+        while True:
+            number = pipe.recv()
+            try:
+                pipe.send((job(number), None))
+            except Exception as error:
+                error.add_note(f"In a worker:\n{traceback.format_exc()}")
+                pipe.send((None, error))
 
 
 def _end_with_the_parent() -> None:
@@ -88,11 +116,3 @@ def _end_with_the_parent() -> None:
     assert parent
     parent.join()
     os.kill(os.getpid(), signal.SIGTERM)
-
-
-def _run(number: int) -> Any:
-    try:
-        with unwinding_on_sigterm():
-            return _job[0](number)
-    except SystemExit:
-        os._exit(1)  # the pool would take it for a result, and go on to the next item
