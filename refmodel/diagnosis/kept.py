@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from itertools import count
 from os import SEEK_END
 from typing import IO
+from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -20,6 +21,7 @@ class Kept:
         self._coming, self._file, self._room = iter(batches), file, _MEMORY_BYTES
         self._batches: list[dict[str, Array | int]] = []
         """Each array, or where it is in the file."""
+        self._in_use = WeakValueDictionary[int, Array]()
 
     def __iter__(self) -> Iterator[Maps]:
         for number in count():
@@ -39,10 +41,13 @@ class Kept:
             return values
         place = self._file.seek(0, SEEK_END)
         np.save(self._file, values)
+        self._in_use[place] = values
         return place
 
     def _loaded(self, kept: Array | int) -> Array:
         if not isinstance(kept, int):
             return kept
-        self._file.seek(kept)
-        return np.asarray(np.load(self._file))
+        if (values := self._in_use.get(kept)) is None:
+            self._file.seek(kept)
+            values = self._in_use[kept] = np.load(self._file)
+        return np.asarray(values)

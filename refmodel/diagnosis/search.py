@@ -125,10 +125,11 @@ class _Search:
         points = min(max(_PROBE_CELLS // max(*one.cells.values(), 1), _POINTS.low), _POINTS.high)
         varies = any(subject.model.combine.varying for subject in self._subjects)
         self._evidence.choose_points(self._way, points, _VARYING_CASES if varies else None)
-        found = found or self._first_of((self._one, self._in_every_layer, self._one_and_moved))
+        found = found or self._first_of([self._one]) or self._uncleared()
+        found = found or self._first_of([self._in_every_layer, self._one_and_moved])
         if not found and self._mismatch.count < _LEAST_WRONG:
             return self._unexplained(None, self._tried)
-        found = found or self._uncleared() or self._first_of([self._one_rare])
+        found = found or self._first_of([self._one_rare])
         if not found and (cause := self._survey.cause):
             return self._fitted(cause)
         if not found and not self._survey.is_settled:
@@ -338,6 +339,8 @@ class _Search:
         """Not a move that takes the dump far from the model, with a fault that brings it back."""
         limit = _FARTHER * self._gaps[self._usual]
         ways = [way for way in self._ways[1:] if self._gaps[way] <= limit]
+        # Nor a delay that leaves out all that is not one value, which too many faults would fit.
+        ways = [way for way in ways if _is_varied(self._screens[way][0])]
         ways.sort(key=lambda way: way is not self._way)
         return self._one_under(self._singles, ways)
 
@@ -420,6 +423,11 @@ class _Search:
             and self._evidence.seen(self._usual).unknown.any()
             else None
         )
+
+
+def _is_varied(seen: Seen) -> bool:
+    known = seen.values[seen.known]
+    return bool((known != known[:1]).any())
 
 
 def _is_proved(fault: Planted) -> bool:

@@ -159,7 +159,9 @@ class Sample:
 
     @cached_property
     def at_limit(self) -> Array:
-        return np.asarray((self.golden == self.limits.low) | (self.golden == self.limits.high))
+        found: Array = self.golden == self.limits.low
+        found |= self.golden == self.limits.high
+        return found
 
     @cached_property
     def for_fitting(self) -> Array:
