@@ -1,7 +1,6 @@
 """A few cases of a dump, and the outputs in them that guesses are screened on."""
 
 from collections.abc import Iterable
-from functools import cached_property
 
 import numpy as np
 
@@ -42,8 +41,8 @@ class Evidence:
         """At these positions of `maps`, as [position, channel, 1]."""
         return self._mismatch.seen_in(way, self._cases, numbers)
 
-    @cached_property
-    def _screened(self) -> tuple[Array, Array]:
+    def screen(self) -> tuple[Array, Array]:
+        """The numbers of positions from all over these cases, and the golden values there."""
         count, most = self.golden[:, 0].size, max(_SCREEN_VALUES // self.golden.shape[1], 1)
         if count > most:
             numbers = np.sort(seeded.integers("screen", Range(0, count - 1), (most,)))
@@ -51,11 +50,6 @@ class Evidence:
             numbers = np.arange(count)
         at = Positions.numbered(numbers, *self.golden.shape[2:])
         return numbers, at.pick(self.golden)[..., 0]
-
-    def screen(self, way: Arrangement) -> tuple[Seen, Array]:
-        """The dump and the golden values at positions from all over these cases."""
-        numbers, golden = self._screened
-        return self.seen_at(way, numbers), golden
 
     def first_wrong(self, way: Arrangement) -> tuple[Maps, Seen]:
         """The case of the first point, alone."""
@@ -87,7 +81,6 @@ class Evidence:
                 name: np.insert(values, place, maps[name][at], axis=0)
                 for name, values in self.maps.items()
             }
-            self.__dict__.pop("_screened", None)
         self.points = list(dict.fromkeys([*self.points[:1], (case, position), *self.points[1:]]))
 
     def numbers(self, count: int | None = None) -> Array:

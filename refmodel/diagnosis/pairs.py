@@ -5,14 +5,18 @@ each part runs once. The others are taken by how near each fault came alone, unt
 work is spent. Work is estimated, not timed, so a diagnosis is the same on every machine.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import chain, combinations, product
 from operator import and_
 
+import numpy as np
+
 from refmodel.datapath import Node, Reduce
+from refmodel.diagnosis.mismatch import Seen
 from refmodel.faults.edits import MissingPartError, Rebuild, edited
 from refmodel.faults.fault import Changed, Planted
+from refmodel.faults.probe import Probe
 from refmodel.faults.subject import carries
 
 # Faults that scramble nearly every output, so that being near says little about them.
@@ -31,6 +35,7 @@ _APART_SHARE, _ENDING_SHARE = 0.4, 0.25
 
 # What a pair costs, in microseconds, as measured on the layers of LeNet-5.
 _PAIR_COST = 12
+_CROSSED_COST = 250  # for the sums of a fault that meets all those of the last stages
 _OUTPUT_COST = 0.01  # for each value
 _LATER_CELL_COST = 0.004  # for each value that a later node reads
 _ENDING_COST = 300  # to prepare a new row of stages
@@ -60,12 +65,54 @@ def joined(first: Planted, second: Planted) -> Node:
     return Node(gathers, combine, (a if ours.stages else b).stages, a.output, a.name)
 
 
-def chosen(
-    ranked: Sequence[Planted], windows: int, later_cells: int, allowance: float
-) -> Iterator[Pair]:
-    """`ranked` has one layer's faults, the nearest first. Each pair is to be tried on this many
-    windows, and this many values are read in later layers. Work counts in about microseconds.
+def batches(
+    ranked: Sequence[Planted], probe: Probe, seen: Seen, allowance: float
+) -> Iterator[tuple[list[Pair], int]]:
+    """Pairs that may be right at the probe, the likeliest batch first, and how many it was of.
+
+    `ranked` has one node's faults, the nearest first. Work counts in about microseconds.
     """
+    name = ranked[0].subject.name
+    windows, later_cost = probe.windows(name), _LATER_CELL_COST * probe.cells_after(name)
+    fronts, backs = _by_part(ranked)
+    tried: set[frozenset[Planted]] = set()
+
+    def afforded(pairs: Iterable[Pair], stop: float) -> tuple[list[Pair], int]:
+        nonlocal allowance
+        found = []
+        for a, b in pairs:
+            if allowance <= stop:
+                break
+            if _can_pair(a, b) and frozenset((a, b)) not in tried:
+                tried.add(frozenset((a, b)))
+                allowance -= _cost(a, b, windows) + later_cost
+                found.append((a, b))
+        return found, len(found)
+
+    # A front that leaves the stages alone meets all the backs at once.
+    stop, crossed, tangled = allowance * (1 - _APART_SHARE), [], []
+    for front in fronts if backs else ():
+        if front.changed.stages:
+            tangled += afforded(product([front], backs), stop)[0]
+        elif allowance > stop:
+            values = windows * front.node.output.shape[0]
+            allowance -= _CROSSED_COST + len(backs) * (_OUTPUT_COST * values + later_cost)
+            crossed.append(front)
+    place = {front: n for n, front in enumerate(fronts)}
+    apart = sorted([*_crossed(crossed, backs, probe, seen), *tangled], key=lambda p: place[p[0]])
+    yield apart, len(crossed) * len(backs) + len(tangled)
+    endings = _nearest_first([f for f in backs if not f.fault.harmless])
+    yield afforded(endings, allowance * (1 - _ENDING_SHARE))
+    free = [f for f in fronts if not (carries(f.node) or _is_nested(f) or f.fault.harmless)]
+    drastic = [f for f in free if f.fault.kind in _DRASTIC and f.fault.graded]
+    graded = [f for f in free if f.fault.graded]
+    yield afforded(product(free[:1], free), 0)
+    yield afforded(chain(combinations(drastic, 2), product(free[1:_NEAREST], graded)), 0)
+    yield afforded(chain(product(drastic, graded), _nearest_first(graded)), 0)
+
+
+def _by_part(ranked: Sequence[Planted]) -> tuple[list[Planted], list[Planted]]:
+    """The faults before the stages, the likeliest partners first; and those in the stages alone."""
     usable = [f for f in ranked if not isinstance(f.fault.edits[0], Rebuild)]
     backs = [f for f in usable if f.changed == _ONLY_STAGES]
     fronts = [f for f in usable if f.changed != _ONLY_STAGES]
@@ -77,33 +124,19 @@ def chosen(
             f.fault.kind == "tap_dropped" or not f.fault.graded,
         )
     )
-    free = [f for f in fronts if not (carries(f.node) or _is_nested(f) or f.fault.harmless)]
-    drastic = [f for f in free if f.fault.kind in _DRASTIC and f.fault.graded]
-    graded = [f for f in free if f.fault.graded]
-    tiers = [
-        (_APART_SHARE, product(fronts, backs)),
-        (_ENDING_SHARE, _nearest_first([f for f in backs if not f.fault.harmless])),
-        (
-            1.0,
-            chain(
-                product(free[:1], free),
-                combinations(drastic, 2),
-                product(free[1:_NEAREST], graded),
-                product(drastic, graded),
-                _nearest_first(graded),
-            ),
-        ),
-    ]
-    seen: set[frozenset[Planted]] = set()
-    for share, pairs in tiers:
-        stop = allowance * (1 - share)
-        for a, b in pairs:
-            if allowance <= stop:
-                break
-            if _can_pair(a, b) and frozenset((a, b)) not in seen:
-                seen.add(frozenset((a, b)))
-                allowance -= _cost(a, b, windows) + _LATER_CELL_COST * later_cells
-                yield a, b
+    return fronts, backs
+
+
+def _crossed(
+    fronts: list[Planted], backs: list[Planted], probe: Probe, seen: Seen
+) -> Iterator[Pair]:
+    if not fronts:
+        return
+    nodes = ([fault.node for fault in faults] for faults in (fronts, backs))
+    for numbers, back, outputs in probe.crossed(fronts[0].subject.name, *nodes):
+        for n in np.flatnonzero(~seen.wrong(outputs).any(axis=(0, 1))):
+            if _can_pair(fronts[numbers[n]], backs[back]):
+                yield fronts[numbers[n]], backs[back]
 
 
 def _nearest_first(faults: Sequence[Planted]) -> Iterator[Pair]:

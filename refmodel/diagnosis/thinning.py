@@ -4,6 +4,7 @@ Preparing a sum takes time for every weight, and the walk gives hundreds of ways
 """
 
 from dataclasses import replace
+from itertools import compress
 
 import numpy as np
 
@@ -19,6 +20,7 @@ from refmodel.network import Maps
 _LEAST_WEIGHTS = 1 << 11  # below which a whole sum is as quick to prepare
 _FILTERS = 3
 _KEPT = 12  # of the guesses that come nearest without being right
+_KEPT_IN_A_TIE = 36
 
 
 def _is_about_adders(planted: Planted) -> bool:
@@ -71,6 +73,7 @@ def thinned(faults: list[Planted], maps: Maps, numbers: Array, seen: Seen) -> li
     every[:, filters] = np.concatenate(list(sums.values()), axis=2)
     outputs = model.ending(Range.of(every))(every, scope)[..., 0]
     distances = seen.distance(outputs)[:, filters].sum(axis=(0, 1))
-    limit = np.sort(distances)[:_KEPT][-1]
-    far = {planted for planted, distance in zip(sums, distances, strict=True) if distance > limit}
+    limit, ranks = np.sort(distances)[:_KEPT][-1], distances.argsort(kind="stable").argsort()
+    is_far = (distances > limit) | ((ranks >= _KEPT_IN_A_TIE) & (distances > 0))
+    far = set(compress(sums, is_far))
     return [planted for planted in faults if planted not in far]

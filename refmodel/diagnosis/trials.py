@@ -7,6 +7,7 @@ where one fails joins the screen. With large maps, they are skimmed on every cas
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
+from itertools import chain
 
 import numpy as np
 
@@ -31,6 +32,13 @@ _LARGE_EXPLANATIONS, _LARGE_ROUNDS = 3, 3  # with large maps, where each costs a
 _FIRST_CASES, _WRONG_CASES = 3, 4  # in the evidence
 _LARGE_EVIDENCE = 1 << 23  # values, up to which a second case of large maps joins it
 _RANDOM_CASES, _RANDOM_VALUES = 64, 1 << 16  # on which several causes are compared
+
+
+def right_at(probe: Probe, seen: Seen, name: str, guesses: list[Guess]) -> list[Guess]:
+    """Those whose node of this name gives what the dump has at the probe."""
+    chunks = probe.outputs(name, [guess.nodes[name] for guess in guesses])
+    are_wrong = chain.from_iterable(np.any(seen.wrong(chunk), (0, 1)).flat for chunk in chunks)
+    return [guess for guess, is_wrong in zip(guesses, are_wrong, strict=True) if not is_wrong]
 
 
 class Trials:
@@ -101,9 +109,7 @@ class Trials:
                 probes[base] = self.probe(self.evidence.numbers(points), base)
             if probes[base].reaches(layer):
                 seen = self.seen_at(probes[base], way)
-                chunks = probes[base].outputs(layer, [guess.nodes[layer] for guess in group])
-                is_wrong = np.concatenate([seen.wrong(chunk).any(axis=(0, 1)) for chunk in chunks])
-                passed.update(group[n] for n in np.flatnonzero(~is_wrong))
+                passed.update(right_at(probes[base], seen, layer, group))
         return [guess for guess in guesses if guess in passed]
 
     def confirmed(self, guesses: list[Guess]) -> list[Guess]:

@@ -4,10 +4,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from refmodel.diagnosis.mismatch import Mismatch
+from refmodel.diagnosis.evidence import Evidence
+from refmodel.diagnosis.mismatch import Mismatch, Seen
 from refmodel.faults.arrangement import Arrangement, delayed, rearrangements, slipped
 from refmodel.order import Order
 
+_NEARER = 0.7  # how much closer another arrangement must bring the dump
+_FARTHER = 2  # and how much farther it may take it, along with a fault
 _NEAR_DELAYS = 8  # words
 _FARTHEST_DELAY = 1 << 20  # slots that are searched for a stretch of the first case
 _LEAD = 1 << 16  # slots by which even a small case may be late
@@ -15,7 +18,54 @@ _SIGNATURE = 12  # values that are looked for, to find a longer delay
 _STRETCHES = 4096  # among which the liveliest is the one that is looked for
 
 
-def arrangements(mismatch: Mismatch, loop_order: Order) -> Iterator[Arrangement]:
+class Ways:
+    """Each is held against the model at the evidence's screen."""
+
+    def __init__(self, mismatch: Mismatch, evidence: Evidence, loop_order: Order) -> None:
+        self.usual = Arrangement.of(mismatch.storage)
+        self.all = [self.usual, *_arrangements(mismatch, loop_order)]
+        numbers, self._golden = evidence.screen()
+        self._seen = {way: evidence.seen_at(way, numbers) for way in self.all}
+        self._gaps = {way: self._gap(seen) for way, seen in self._seen.items()}
+
+    def _gap(self, seen: Seen) -> float:
+        if seen.unknown.any() or not seen.known.any():
+            return np.inf
+        return float(seen.distance(self._golden).sum() / np.count_nonzero(seen.known))
+
+    def screened(self, way: Arrangement) -> Seen:
+        return self._seen[way]
+
+    @property
+    def exact(self) -> list[Arrangement]:
+        """The others under which the dump is right."""
+        return [way for way in self.all[1:] if not self._seen[way].wrong(self._golden).any()]
+
+    @property
+    def nearest(self) -> Arrangement:
+        """The usual one, unless another brings the dump much nearer to the model."""
+        best = min(self._gaps, key=self._gaps.__getitem__)
+        return best if self._gaps[best] < _NEARER * self._gaps[self.usual] else self.usual
+
+    @property
+    def plausible(self) -> list[Arrangement]:
+        """The others that may go with a fault.
+
+        One that takes the dump far from the model would fit a fault that merely undoes it. One
+        that leaves nothing but a single value would fit any fault that saturates.
+        """
+        limit, nearest = _FARTHER * self._gaps[self.usual], self.nearest
+        near = [way for way in self.all[1:] if self._gaps[way] <= limit]
+        varied = [way for way in near if _is_varied(self._seen[way])]
+        return sorted(varied, key=lambda way: way is not nearest)
+
+
+def _is_varied(seen: Seen) -> bool:
+    known = seen.values[seen.known]
+    return bool((known != known[:1]).any())
+
+
+def _arrangements(mismatch: Mismatch, loop_order: Order) -> Iterator[Arrangement]:
     usual, length = Arrangement.of(mismatch.storage), mismatch.dump.length
     for way in rearrangements(mismatch.storage, loop_order):
         if way.stride == usual.stride or way.stride * mismatch.cases == length:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Container, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from math import prod
 
@@ -146,12 +147,10 @@ def _side_by_side(variants: Sequence[Cells]) -> Cells:
 
 def outcomes(nodes: Sequence[Node], combined: Combined) -> Array:
     """The outputs of each node, as [window, channel, node]. Shared parts run once."""
-    fronts: dict[Combine, dict[Gathers, Node]] = defaultdict(dict)
     endings: dict[tuple[Stages, int], list[int]] = defaultdict(list)
     for n, node in enumerate(nodes):
-        fronts[node.combine][node.gathers] = node
         endings[node.stages, node.combine.bounds.fraction].append(n)
-    sums = {combine: combined(list(same.values())) for combine, same in fronts.items()}
+    sums = _sums(nodes, combined)
     windows, output = len(sums[nodes[0].combine][nodes[0].gathers]), nodes[0].output
     found = np.empty((windows, output.shape[0], len(nodes)), output.type.dtype)
     for numbers in endings.values():
@@ -159,6 +158,13 @@ def outcomes(nodes: Sequence[Node], combined: Combined) -> Array:
         chain = nodes[numbers[0]].ending(Range.of(stacked))
         found[:, :, numbers] = chain(stacked, combined.scope)[..., 0]
     return found
+
+
+def _sums(nodes: Sequence[Node], combined: Combined) -> dict[Combine, Mapping[Gathers, Array]]:
+    fronts: dict[Combine, dict[Gathers, Node]] = defaultdict(dict)
+    for node in nodes:
+        fronts[node.combine][node.gathers] = node
+    return {combine: combined(list(same.values())) for combine, same in fronts.items()}
 
 
 def _joined(sums: list[Array]) -> Array:
@@ -231,6 +237,25 @@ class Probe:
         for start in range(0, len(nodes), step):
             values = outcomes(nodes[start : start + step], self._combined_at(name))
             yield self._onward({name: values}, values.shape[2])
+
+    def crossed(
+        self, name: str, fronts: Sequence[Node], backs: Sequence[Node]
+    ) -> Iterator[tuple[list[int], int, Array]]:
+        """The same with the gathers and the combine of each front, and the stages of each back.
+
+        It yields the numbers of some fronts, the number of a back, and the values.
+        """
+        combined, by_point = self._combined_at(name), defaultdict[int, list[int]](list)
+        sums = _sums(fronts, combined)
+        for n, node in enumerate(fronts):
+            by_point[node.combine.bounds.fraction].append(n)
+        for numbers in by_point.values():
+            stacked = _joined([sums[fronts[n].combine][fronts[n].gathers] for n in numbers])
+            ends, front = Range.of(stacked), fronts[numbers[0]]
+            for n, back in enumerate(backs):
+                chain = replace(front, stages=back.stages).ending(ends)
+                values = chain(stacked, combined.scope)[..., 0].astype(front.output.type.dtype)
+                yield numbers, n, self._onward({name: values}, len(numbers))
 
     def afresh(self) -> Array:
         """The target's values with all the `faulty` nodes. For this, `maps` may be the golden."""

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from strategies import networks
 
 import refmodel
-from refmodel.diagnosis import search
+from refmodel.diagnosis import guessing
 from refmodel.layers import OPS
 
 
@@ -15,7 +15,7 @@ from refmodel.layers import OPS
 def test_noise_in_any_layer_is_accounted_for_by_no_more_than_there_is(
     op, tmp_path_factory, monkeypatch
 ):
-    monkeypatch.setattr(search, "_ALLOWANCE", 0)
+    monkeypatch.setattr(guessing, "_ALLOWANCE", 0)
 
     @settings(max_examples=2, phases=[Phase.generate], deadline=None)
     @given(data=st.data())

@@ -7,7 +7,7 @@ import pytest
 from strategies import build
 
 import refmodel
-from refmodel.diagnosis import search
+from refmodel.diagnosis import guessing
 from refmodel.diagnosis.mismatch import LARGE_MAP
 from refmodel.engine import carry
 from refmodel.faults import catalogue
@@ -48,7 +48,7 @@ def outputs(products, bias=1, half=128):
 
 @pytest.fixture
 def compared(made, tmp_path, monkeypatch):
-    monkeypatch.setattr(search, "_ALLOWANCE", search._ALLOWANCE / 10)
+    monkeypatch.setattr(guessing, "_ALLOWANCE", guessing._ALLOWANCE / 10)
 
     def compared(values):
         np.save(tmp_path / "dump.npy", values)
