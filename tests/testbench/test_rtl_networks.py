@@ -1,5 +1,7 @@
 """The example designs pass the built-in networks' vectors, and only the right vectors."""
 
+from functools import cache
+
 import pytest
 from rtl_helpers import FLOWS, Flow, small_conv
 from strategies import build
@@ -19,9 +21,20 @@ RUNS = [(flow, *layer) for flow in ("icarus", "verilator") for layer in LAYERS] 
 ]
 
 
+@pytest.fixture(scope="module")
+def built_in_set(tmp_path_factory):
+    @cache
+    def make(net, layer, cases):
+        folder = tmp_path_factory.mktemp("set")
+        return gen_vectors(refmodel.load(net), folder, layer=layer, cases=cases, check=False)
+
+    return make
+
+
 @pytest.mark.parametrize(("name", "net", "layer"), RUNS)
-def test_a_built_in_layer_passes(need, tmp_path, name, net, layer):
-    vectors = gen_vectors(refmodel.load(net), tmp_path / "set", layer=layer, cases=2, check=False)
+def test_a_built_in_layer_passes(need, tmp_path, built_in_set, name, net, layer):
+    """GHDL is slow at these sizes. The smaller layers below give it several cases."""
+    vectors = built_in_set(net, layer, 1 if name == "ghdl" else 2)
     run = Flow(need, name).simulate(vectors, tmp_path / "tb")
     assert run.passed(), run.text
     last = vectors.manifest.layers[-1]
