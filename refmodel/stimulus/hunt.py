@@ -24,6 +24,7 @@ _POOL_VALUES = 1 << 17
 _LARGE_POOL_VALUES = 1 << 19
 _HUNTED_CHANNELS = 8
 _TELLING_CHANNELS = 4  # in which the prover looks for sums that show a fault
+_PATIENCE = 1 << 10  # failed hunts times a patch's values, after which only quick guesses are made
 _FEW_PRODUCTS = 1 << 12  # for one position. A node with more is hunted in a few filters at a time
 _FOCUS_PRODUCTS = 1 << 11
 _FOCUS_FILTERS = Range(4, 32)
@@ -35,6 +36,7 @@ class Hunt:
         self.patches, self.aims = patches, self._whole.aims
         self._model, self._faulty, self._key = patches.model, faulty, key
         self._filters = _filters_at_a_time(patches.model)
+        self._failures = 0
         self._verdicts: dict[Fault, Verdict] = {}
         self.open = list(faulty)
         """The faults that no patch so far shows."""
@@ -72,7 +74,7 @@ class Hunt:
         for fault in list(self.open):
             if not failures:
                 return
-            if fault not in self.open:
+            if fault not in self.open or not self.patches.can_drop(self._faulty[fault]):
                 continue
             if fault not in self._verdicts:
                 self._verdicts[fault] = prover.verdict(fault, self._faulty[fault])
@@ -87,11 +89,13 @@ class Hunt:
     def _track(self, fault: Fault, verdict: Verdict) -> bool:
         """Whether some guess shows the fault."""
         faulty, focus = self._faulty[fault], self._focus_for(verdict)
-        for guess in filter(None, focus.guesses(faulty, verdict)):
+        is_patient = self._failures * self.patches.size < _PATIENCE
+        for guess in filter(None, focus.guesses(faulty, verdict, is_patient)):
             shows = focus.catches(guess, [faulty])[:, 0]
             if shows.any():
                 self._cover(focus, [guess[n] for n in np.flatnonzero(shows)], self.open)
                 return True
+        self._failures += 1
         return False
 
     def _cover(self, focus: "_Focus", candidates: Sequence[Array], faults: list[Fault]) -> None:
@@ -174,7 +178,7 @@ class _Focus:
         edges = self.aims.edges(channels, -(-16 // len(channels)))
         return edges + self._patches.varied(min(max(_POOL_VALUES // size, 16), 512))
 
-    def guesses(self, faulty: Node, verdict: Verdict) -> Iterator[list[Array]]:
+    def guesses(self, faulty: Node, verdict: Verdict, is_patient: bool) -> Iterator[list[Array]]:
         """Ever more laborious guesses at a patch that shows the fault."""
         aims, model, faulty = self.aims, self._patches.model.combine, self._own(faulty)
         verdict = self._renumbered(verdict)
@@ -191,6 +195,8 @@ class _Focus:
             yield aims.recovered_edges(model)
         yield aims.edges(channels, -(-16 // max(len(channels), 1)))
         yield aims.accumulator_limits(channels)
+        if not is_patient:
+            return
         yield aims.step_ties(channels)
         yield aims.near_bounds(channels)
         yield aims.edges(channels, -(-96 // max(len(channels), 1)))

@@ -45,6 +45,7 @@ class Patches:
         self.scope = Scope({}, sites.first)
         self._keys = (f"patch/{key}/{n}" for n in count())
         self._slopes: dict[int, Slopes] = {}
+        self._orders: dict[int, Array] = {}
         self._dtype = np.int64 if all(s.type.bits < 63 for s in self.sources) else object
         self.low, self.high = (
             np.array(ends, self._dtype)[sites.owners]
@@ -116,6 +117,16 @@ class Patches:
             self._slopes[channel] = self._find_slopes(channel)
         return self._slopes[channel]
 
+    def _lightest_first(self, channel: int) -> Array:
+        if channel not in self._orders:
+            self._orders[channel] = abs(self.slopes(channel).weights).argsort(kind="stable")
+        return self._orders[channel]
+
+    def can_drop(self, faulty: Node) -> bool:
+        """False if all the taps that it drops lie on padding here."""
+        dropped = faulty.gathers[0].dropped_cells
+        return dropped is None or bool((dropped & (self._slots[0] != PADDING)).any())
+
     def _find_slopes(self, channel: int) -> Slopes:
         combine = self.model.combine
         if isinstance(combine, Reduce):
@@ -156,11 +167,13 @@ class Patches:
     def steered(self, channel: int, start: Array, change: int, free: Array | bool = True) -> Array:
         """`start` with `free` values moved, so that a linear sum is larger by `change`."""
         patch, (places, weights) = start.copy(), self.slopes(channel)
+        order = self._lightest_first(channel)
+        places, weights = places[order], (weights * free)[order]
         ends = self.low[places], self.high[places]
         wanted, slack = round(change * self.unit), 0
         if isinstance(self.model.combine, Reduce):
             slack = self.unit // 4  # of a step of an accumulator that rounds
-        patch[places] = steer(weights * free, patch[places], *ends, wanted, slack)
+        patch[places] = steer(weights, patch[places], *ends, wanted, slack)
         return patch
 
     def reaching(

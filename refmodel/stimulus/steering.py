@@ -9,7 +9,7 @@ from refmodel.fixed import Array
 
 _PAIRED = 48  # the values with the least weights, two of which mend the last error
 _PAIRS = 600
-_ONE_BY_ONE = 256  # values. More are moved together, and then only a few of them one by one
+_ONE_BY_ONE = 96  # values. More are moved together, and then only a few of them one by one
 _MENDING = 16  # of those few: the lightest, and as many again with weights of all sizes
 _SHARE_BITS = 28  # of the part of its room that each value takes
 _LIMB_BITS = 16
@@ -23,6 +23,7 @@ def steer(
     """Values from `low` to `high`, near the given ones, whose weighted sum is larger by `change`.
 
     It gets as close as it can, which may be short of the mark. An error up to `slack` will do.
+    Many values are steered faster if they come in the order of their weights' sizes.
     """
     values, chosen = values.copy(), np.flatnonzero(weights)
     if len(chosen) > _ONE_BY_ONE and values.dtype == weights.dtype == np.int64:
