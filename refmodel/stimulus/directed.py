@@ -1,4 +1,4 @@
-"""Directed cases, built for the first node of the first layer.
+"""Directed cases, built for those nodes of the first layer that read nothing but its inputs.
 
 Patches aimed at the corners of the arithmetic come first. Each fault of the catalogue that they
 miss, and that is not proved unable to show, is then hunted with patches made for it.
@@ -7,7 +7,7 @@ miss, and that is not proved unable to show, is then hunted with patches made fo
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
-from itertools import chain, count, islice, takewhile
+from itertools import chain, count, islice, takewhile, zip_longest
 from typing import NamedTuple
 
 import numpy as np
@@ -51,12 +51,16 @@ class DirectedCase(NamedTuple):
 
 def directed_cases(network: Network, seed: int, most: int) -> list[DirectedCase]:
     """Up to `most` cases. What catches faults comes first, and the bounds of more filters last."""
-    subject = subjects_of(network.layers[0])[0]
-    sites, plans = Sites(subject), list[Plan]()
-    if len(sites.owners):
-        plan = _with_varying_parameters if subject.model.varying else _with_fixed_parameters
-        plans = list(islice(plan(subject, sites, seed, most), most))
-    plans += [({}, sites, [])] * (_LEAST_CASES - len(plans))
+    layer = network.layers[0]
+    subject, *later = subjects_of(layer)
+    aimed = [subject]
+    if not layer.per_case:
+        aimed += [each for each in later if set(each.sources) <= set(layer.inputs)]
+    by_turns = chain.from_iterable(zip_longest(*(_plans(each, seed, most) for each in aimed)))
+    plans = list(islice(filter(None, by_turns), most))
+    if len(plans) < _LEAST_CASES:
+        sites = plans[0][1] if plans else Sites(subject)
+        plans += [({}, sites, [])] * (_LEAST_CASES - len(plans))
     return [
         DirectedCase(
             partial(_inputs, network, seed, number, sites, patches),
@@ -64,6 +68,12 @@ def directed_cases(network: Network, seed: int, most: int) -> list[DirectedCase]
         )
         for number, (parameters, sites, patches) in enumerate(plans)
     ]
+
+
+def _plans(subject: Subject, seed: int, most: int) -> Iterator[Plan]:
+    sites = Sites(subject)
+    plan = _with_varying_parameters if subject.model.varying else _with_fixed_parameters
+    return plan(subject, sites, seed, most) if len(sites.owners) else iter(())
 
 
 def _inputs(network: Network, seed: int, number: int, sites: Sites, patches: list[Array]) -> Maps:

@@ -122,3 +122,10 @@ def test_the_catalogue_has_every_kind_of_fault(cli):
     argmax = refmodel.gen_vectors(build([3, 2, 2], "s8", {"op": "argmax"}), "argmax")
     kinds |= {record["fault"] for record in refmodel.qualify(argmax).caught}
     assert kinds == set(LOOK_FOR)
+
+
+def test_each_input_of_a_concat_that_rescales_is_aimed_at(tmp_path):
+    terms = [{"type": "s8", "multiplier": 3, "shift": 13}, {"type": "s8", "shift": 12}]
+    concat = {"op": "concat", "inputs": ["input", "input"], "terms": terms}
+    network = build([2, 3, 3], "s20", concat | {"output": {"type": "s8"}})
+    assert refmodel.qualify(refmodel.gen_vectors(network, tmp_path)).missed == []
