@@ -81,6 +81,11 @@ class SumBounds:
         x = Bounds.between(self.operands, self.product_fraction)
         return Chain(self._sum.term, x.times(Bounds.between(self.weights, 0)))
 
+    @property
+    def product_range(self) -> Range:
+        """Of all the exact products. It takes no pass over each tap."""
+        return self.term.bounds[0].range
+
     @cached_property
     def products(self) -> Bounds:
         """Each exact product, as [depth, 1, tap]."""

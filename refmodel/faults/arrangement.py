@@ -100,11 +100,16 @@ def _varying(order: Order) -> str:
     return ",".join(str(term) for term, extent in terms if extent > 1)
 
 
+def _counted(count: int, unit: str) -> str:
+    return f"{count:,} {unit}{'s' if count > 1 else ''}"
+
+
 def delayed(storage: Storage, slots: int, by_case: bool, stride: int | None = None) -> Arrangement:
     lanes, usual = storage.lanes, Arrangement.of(storage)
     count, unit = (abs(slots) // lanes, "word") if slots % lanes == 0 else (abs(slots), "lane")
-    words = f"{count:,} {unit}{'s' * (count > 1)} {'late' if slots > 0 else 'early'}"
-    words += " in each case" * by_case
+    words = f"{_counted(count, unit)} {'late' if slots > 0 else 'early'}"
+    if by_case:
+        words += " in each case"
     option = f"--skip {count}" if slots > 0 and unit == "word" and not by_case else ""
     return Arrangement(
         "latency", words, option, usual.order, stride or usual.stride, slots, by_case
@@ -113,7 +118,7 @@ def delayed(storage: Storage, slots: int, by_case: bool, stride: int | None = No
 
 def slipped(storage: Storage, word: int, extra: int) -> Arrangement:
     """Right up to a word, and from there on with `extra` words too many, or too few."""
-    count = f"{abs(extra)} word{'s' * (abs(extra) > 1)}"
+    count = _counted(abs(extra), "word")
     words = f"right but for {count} {'too many' if extra > 0 else 'missing'} at word {word:,}"
     lanes = storage.lanes
     return replace(

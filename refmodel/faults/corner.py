@@ -25,8 +25,8 @@ class Corner:
         assert isinstance(combine, OverTaps) and combine.carry
         self._subject, self._node, self._carry = subject, node, combine.carry
         self.rows, self.columns = map(min, _CORNER, combine.outputs.shape[1:])
-        self._order, shape = combine.outputs.trimmed(), (combine.depth, self.rows, self.columns)
-        self._combine = replace(combine, outputs=replace(combine.outputs, shape=shape))
+        self._combine, self._order = combine, combine.outputs.trimmed()
+        self._own_order = replace(combine.outputs, shape=(combine.depth, self.rows, self.columns))
         self._held: Held = {}
         self._seen = 0
 
@@ -37,12 +37,16 @@ class Corner:
         at = Positions(*np.indices((cases, self.rows, self.columns), sparse=True))
         scope = Scope(arguments, at)
         cells = [gather.cells(arguments[gather.source], at) for gather in node.gathers]
-        sums = Carried(self._combine, lambda c: subject.combiner(c).at(cells, scope), self._held)
+
+        def sums_of(cleared: OverTaps) -> Array:
+            return subject.combiner(cleared).at(cells, scope)
+
+        sums = Carried(self._combine, sums_of, self._held, self._own_order).sums()
         is_sure = np.array(True) if self._carry.one_each else self._are_first()
         if self._carry.outer_loops is None and not self._carry.one_each:
             is_sure = is_sure & (self._seen + at.case[..., None] == 0)
         self._seen += cases
-        outputs = finished(node, sums.sums(), scope)
+        outputs = finished(node, sums, scope)
         return outputs, np.broadcast_to(is_sure, outputs.shape)
 
     def _are_first(self) -> Array:

@@ -189,7 +189,7 @@ def saturating_products(subject: Subject) -> Iterator[Fault]:
     sum = subject.model.combine
     if not isinstance(sum, Reduce) or sum.term or not sum.weights.name:
         return
-    needed = sum.inside.products.range.signed_bits
+    needed = sum.inside.product_range.signed_bits
     for width in narrower(needed):
         cast = Cast(NumberType(True, width, sum.inside.product_fraction))
         edit = change(COMBINE, term=cast_stages(cast, "product"))

@@ -69,7 +69,7 @@ def products(subject: Subject) -> Iterator[Fault]:
     if not isinstance(sum, Reduce) or sum.term or not sum.weights.name:
         return
     bounds, point = sum.inside, sum.inside.product_fraction
-    exact = bounds.term.bounds[0].range
+    exact = bounds.product_range
     # An accumulator that rounds takes the place of the output, and finer products are lost in it.
     is_coarse = bounds.fraction < point
     usual = point - (bounds.fraction if is_coarse else _output_point(node))
@@ -104,7 +104,7 @@ def early_division(subject: Subject) -> Iterator[Fault]:
     count, bounds = divisors[0].bounds.range.high, sum.inside
     for mode in LIKELY_ROUNDINGS if count > 1 and count & count - 1 == 0 else ():
         point = bounds.product_fraction - count.bit_length() + 1
-        type = NumberType(True, bounds.products.range.signed_bits + 1, point)
+        type = NumberType(True, bounds.product_range.signed_bits + 1, point)
         graded = mode in LIKELY_ROUNDINGS[:2]
         yield fault("pool_divide", ("each value", mode), _casting(Cast(type, mode)), graded=graded)
 

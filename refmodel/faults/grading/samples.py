@@ -15,7 +15,7 @@ from refmodel.network import Maps
 _RANDOM_CELLS = (1 << 10, 1 << 14)  # input values read for each fault, in two rounds
 _AIMED_CELLS = 1 << 16  # the same in each case, where the directed windows are
 _AIMED = Range(8, 512)  # positions in each case
-_WATCHED_VALUES = 1 << 16  # of a batch's output, or of its windows
+_WATCHED_VALUES = 1 << 19  # of a batch's output, or of its windows
 
 
 class Samples:

@@ -1,12 +1,6 @@
 """A fault in words, from its first edit and the part that this changes."""
 
-from refmodel.datapath import (
-    Gather,
-    Level,
-    OverTaps,
-    Reduce,
-    Scale,
-)
+from refmodel.datapath import Gather, Level, OverTaps, Reduce, Scale
 from refmodel.datapath.moves import Move
 from refmodel.faults.edits import Insert, Rebuild, Remove, part_at
 from refmodel.faults.fault import Planted

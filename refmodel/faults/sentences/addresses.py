@@ -2,18 +2,11 @@
 
 from typing import Any
 
-from refmodel.datapath import (
-    Edge,
-    Gather,
-    Largest,
-    Taps,
-)
+from refmodel.datapath import Edge, Gather, Largest, Taps
 from refmodel.datapath.moves import First, Flip, Move, Roll
 from refmodel.faults.arrangement import Misread
 from refmodel.faults.edits import Insert
-from refmodel.faults.sentences.phrases import (
-    Teller,
-)
+from refmodel.faults.sentences.phrases import Teller
 
 _EDGES = {
     Edge.NEAREST: "repeats the edge in place of padding",

@@ -1,9 +1,6 @@
 """What the sentences for all parts of a node share."""
 
-from refmodel.datapath import (
-    Node,
-    Reduce,
-)
+from refmodel.datapath import Node, Reduce
 from refmodel.faults.edits import Insert, Remove
 from refmodel.faults.fault import Planted
 from refmodel.fixed import AddThenShift, Cast, Overflow, RoundingRule

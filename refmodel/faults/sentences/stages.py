@@ -17,12 +17,7 @@ from refmodel.datapath import (
 )
 from refmodel.datapath.moves import Roll
 from refmodel.faults.edits import Change, Insert, Remove, part_at
-from refmodel.faults.sentences.phrases import (
-    OVERFLOW_VERBS,
-    bits,
-    named,
-    rule_words,
-)
+from refmodel.faults.sentences.phrases import OVERFLOW_VERBS, bits, named, rule_words
 from refmodel.faults.sentences.sums import SumTeller
 from refmodel.fixed import SIGNIFICANT_BITS, NumberType, RoundingRule
 
@@ -113,7 +108,7 @@ class StageTeller(SumTeller):
             case Offset():
                 return f"{{}} leaves out the {old.role}{within}"
             case BySign():
-                return f"{{}} leaves out the slope of the leaky ReLU{within or ''}"
+                return f"{{}} leaves out the slope of the leaky ReLU{within}"
             case Clamp(role="clamp"):
                 return f"{{}} leaves out the clamp{within} to {old.low}..{old.high}"
         wraps = ", so that negative results wrap" if len(self._fault.edits) > 1 else ""

@@ -2,21 +2,10 @@
 
 from typing import Any
 
-from refmodel.datapath import (
-    Carry,
-    Largest,
-    Level,
-    OverTaps,
-    Reduce,
-)
+from refmodel.datapath import Carry, Largest, Level, OverTaps, Reduce
 from refmodel.datapath.stages import as_cast
 from refmodel.faults.edits import Change, part_at
-from refmodel.faults.sentences.phrases import (
-    Teller,
-    bits,
-    limited,
-    named,
-)
+from refmodel.faults.sentences.phrases import Teller, bits, limited, named
 from refmodel.fixed import Cast, NumberType
 
 _BIAS_PLACES = {
@@ -100,7 +89,7 @@ class SumTeller(Teller):
                 return f"{{}} drops {bits(dropped)} of each product, with {cast.rounding}"
             case "signedness":
                 return f"{{}} extends each {cast.type.bits}-bit product with zeros"
-        needed = NumberType.holding(old.inside.products.range).bits
+        needed = NumberType.holding(old.inside.product_range).bits
         return f"{{}}'s products wrap at {bits(cast.type.bits)}; they need {needed}"
 
     def _bias_placed(self, at: str) -> str:
