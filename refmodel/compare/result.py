@@ -98,7 +98,7 @@ class Comparison:
     @property
     def length_problem(self) -> str | None:
         words, wanted, skip = self.words, self.expected_words, self.selection.skip
-        after = f" after the {skip:,} skipped" * bool(skip)
+        after = f" after the {skip:,} skipped" if skip else ""
         size = f"it has {words:,} words{after}, not {wanted:,}"
         if words == 0:
             remedy = "Lower --skip." if skip else "Did the simulation run, and close the file?"

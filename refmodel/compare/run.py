@@ -9,12 +9,13 @@ from pathlib import Path
 from typing import Any
 
 from refmodel import memory
-from refmodel.compare import more_vectors, waveform, words
+from refmodel.compare import more_vectors, waveform
 from refmodel.compare.advice import advise
 from refmodel.compare.dumps import Reading, spooled
 from refmodel.compare.folders import Folder, identity, own_files
 from refmodel.compare.matching import match, stream_of
 from refmodel.compare.result import Comparison, Comparisons
+from refmodel.diagnosis.findings.wording import some
 from refmodel.diagnosis.mismatch import Mismatch
 from refmodel.errors import InputError
 from refmodel.network import Network
@@ -121,7 +122,7 @@ def _compared_folder(
     if not result.layers:
         problem = f"{path} holds no dump of {last} or of a layer before it"
         if result.golden:
-            problem += f" ({words.listed(result.golden)}: taken for golden files)"
+            problem += f" ({some(result.golden)}: taken for golden files)"
         remedy = f"name one after its layer, such as dut_{last}.txt, or give the file itself"
         if folder.unnamed:
             remedy += f", such as {folder.unnamed[0]}"

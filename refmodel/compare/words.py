@@ -6,9 +6,7 @@ from itertools import groupby
 from typing import Any
 
 from refmodel.compare.result import Comparison, Comparisons, Difference
-from refmodel.diagnosis.findings.wording import numbered
-
-_MOST_RUNS = 8
+from refmodel.diagnosis.findings.wording import counted, numbered, some
 
 
 def verdict(result: Comparison) -> str:
@@ -25,7 +23,7 @@ def verdict(result: Comparison) -> str:
 
 
 def outcome(result: Comparison) -> str:
-    cases = f"{result.cases:,} case{'s' * (result.cases > 1)}"
+    cases = counted(result.cases, "case")
     if result.cases < result.cases_in_set:
         cases = f"only the first {result.cases:,} of {result.cases_in_set:,} cases"
     if result.match:
@@ -35,7 +33,7 @@ def outcome(result: Comparison) -> str:
         return f"{result.layer}: FAIL. No values were compared."
     if not result.mismatches:
         return f"{result.layer}: FAIL. The dump has the wrong length ({values}, all equal)."
-    unknown = f", {result.unknown:,} of them unknown or too wide" * bool(result.unknown)
+    unknown = f", {result.unknown:,} of them unknown or too wide" if result.unknown else ""
     return f"{result.layer}: MISMATCH. {result.mismatches:,} of {values} differ{unknown}."
 
 
@@ -114,7 +112,9 @@ def diagnosis(result: Comparison, with_findings: bool = True) -> Iterator[str]:
             yield f"Hint: {result.hint}."
         return
     if not result.causes:
-        tried = f" None of {result.guesses:,} guesses reproduces the dump." * bool(result.guesses)
+        tried = (
+            f" None of {result.guesses:,} guesses reproduces the dump." if result.guesses else ""
+        )
         yield f"Cause: unexplained.{tried}"
         for finding in result.findings if with_findings else ():
             yield f"Finding: {finding['text']}. {accounts_for(result, finding)}"
@@ -153,9 +153,9 @@ def summary(results: Comparisons) -> Iterator[str]:
     if results.not_compared:
         yield f"Not compared, for lack of a dump: {', '.join(results.not_compared)}."
     if results.ignored:
-        yield f"Named after no layer: {listed(results.ignored)}."
+        yield f"Named after no layer: {some(results.ignored)}."
     if results.golden:
-        yield f"Passed over as golden files: {listed(results.golden)}."
+        yield f"Passed over as golden files: {some(results.golden)}."
     if (
         (wrong := results.first_wrong) is not None
         and len(results.layers) > 1
@@ -164,11 +164,6 @@ def summary(results: Comparisons) -> Iterator[str]:
         yield f"The first layer that goes wrong is {wrong.layer}."
     elif results.lacks and wrong is None:
         yield (
-            f"FAIL: there is no dump of {listed(results.lacks)}. Give a folder with a dump of "
+            f"FAIL: there is no dump of {some(results.lacks)}. Give a folder with a dump of "
             f"each output or, to check less, give --layer {results.layers[-1].layer}."
         )
-
-
-def listed(names: list[str]) -> str:
-    more = ", ..." if len(names) > _MOST_RUNS else ""
-    return ", ".join(names[:_MOST_RUNS]) + more

@@ -166,8 +166,10 @@ def _can_pair(a: Planted, b: Planted) -> bool:
 def _cost(a: Planted, b: Planted, windows: int) -> float:
     ours, theirs, sum = a.changed, b.changed, a.subject.model.combine
     cost = _PAIR_COST + _OUTPUT_COST * windows * a.node.output.shape[0]
-    cost += _ENDING_COST * (ours.stages and theirs.stages)
-    cost += _GATHER_COST * (ours.gathers and theirs.gathers)
+    if ours.stages and theirs.stages:
+        cost += _ENDING_COST
+    if ours.gathers and theirs.gathers:
+        cost += _GATHER_COST
     if _ONLY_STAGES in (ours, theirs) or not isinstance(sum, Reduce):
         return cost
     weights, sums = sum.weights.values.size, (a.node.combine, b.node.combine)

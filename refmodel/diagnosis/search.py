@@ -163,6 +163,8 @@ class _Search:
 
     def _hint(self) -> str | None:
         """The nearest guess, if it accounts for most of what is wrong."""
+        if self._survey.has_slips:  # the nearest delay would only be the sum of some of them
+            return None
         before = self._trials.mismatches(Guess.of(self._ways.usual))
         left = {guess: self._trials.mismatches(guess) for guess in self._guesser.nearest()}
         best = min(left, key=left.__getitem__, default=None)

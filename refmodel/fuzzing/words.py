@@ -7,7 +7,8 @@ from os import PathLike
 from typing import Any
 
 from refmodel.compare import junit
-from refmodel.compare.words import diagnosis, listed
+from refmodel.compare.words import diagnosis
+from refmodel.diagnosis.findings.wording import some
 from refmodel.fuzzing.result import Fuzzing, Smallest
 
 _SHOWN_FAILURES = 5
@@ -34,7 +35,7 @@ def coverage_rows(result: Fuzzing) -> list[tuple[str, ...]]:
     for name, found in result.coverage["values"].items():
         edges, missed = found["edges"], list(map(str, found["edges_missed"]))
         values = f"{len(found['covered']):,} of {found['possible']:,}"
-        lacks = f"not {listed(missed)}" if missed else ""
+        lacks = f"not {some(missed)}" if missed else ""
         rows.append((name, values, f"{edges - len(missed):,} of {edges:,}", lacks))
     return rows
 

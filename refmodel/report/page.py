@@ -17,6 +17,7 @@ from refmodel.vectorset.qualify import qualify
 
 _QUALIFIED_CASES = 64
 _QUALIFIED_WORK = 1 << 29  # layers times MACs; each layer's faults run through the rest
+_QUALIFIED_MACS = 1 << 33  # of all the graded cases, for a set of one layer
 _PICTURED_LAYERS = 48
 _LISTED_FAULTS = 200
 
@@ -51,7 +52,9 @@ def write_report(
 
     shown = summary.show(network)
     graded = min(opened.cases, _QUALIFIED_CASES)
-    is_too_large = qualification and len(network.layers) * shown["macs"] > _QUALIFIED_WORK
+    is_too_large = qualification and not _is_quick_to_grade(
+        len(network.layers), shown["macs"], graded
+    )
     environment = Environment(
         loader=PackageLoader("refmodel.report", "."),
         autoescape=True,
@@ -83,6 +86,10 @@ def write_report(
     )
     sealed.REPORT.write(Path(out), page.encode(errors="replace"), force)
     return results
+
+
+def _is_quick_to_grade(layers: int, macs: int, cases: int) -> bool:
+    return layers * macs <= _QUALIFIED_WORK or (layers == 1 and macs * cases <= _QUALIFIED_MACS)
 
 
 def _pictured(vectors: VectorSet, name: str, case: int) -> dict[str, Any]:

@@ -42,9 +42,8 @@ def filters(tensor: Tensor) -> Picture:
         note = "; a row for each filter" + _share(shown.size, values.size, "weights")
     else:
         shown = _sampled(values[:_MOST_TILES, 0])
-        note = "; input channel 0" * (values.shape[1] > 1) + _share(
-            len(shown), len(values), "filters"
-        )
+        note = "; input channel 0" if values.shape[1] > 1 else ""
+        note += _share(len(shown), len(values), "filters")
     ends = (tensor.type.real(end) for end in (shown.min(), shown.max()))
     return _mosaic(_shaded(shown.astype(np.float64)), "{} to {}".format(*ends) + note)
 
@@ -68,7 +67,7 @@ def error_maps(counts: Array) -> list[Picture]:
 
 
 def _share(shown: int, total: int, things: str) -> str:
-    return f"; the first {shown:,} of {total:,} {things}" * (shown < total)
+    return f"; the first {shown:,} of {total:,} {things}" if shown < total else ""
 
 
 def _samples(size: int) -> Array:

@@ -102,6 +102,7 @@ def test_an_accumulator_that_is_cleared_only_for_each_row(products, compared):
             lambda y: np.delete(y, [70_001, 1_500_000]),
             "lacks 2 words (golden word 70,001, 1,500,000)",
         ),
+        (lambda y: y.reshape(2, -1)[:, np.arange(y[0].size) % 2**20], "2^20 addresses away"),
         (lambda y: y[:, :, 1:-1, 1:-1], "the shape 4x538x958"),
         (lambda y: np.concatenate([y[..., :-1], y[..., -2:-1]], axis=3), "the previous column"),
         (lambda y: y * (np.arange(y.size) < 1_234_567).reshape(y.shape), "from 1,234,567 on"),

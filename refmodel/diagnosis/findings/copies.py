@@ -1,6 +1,7 @@
 """Wrong values that are right somewhere else."""
 
 from collections.abc import Iterator
+from math import prod
 
 import numpy as np
 
@@ -15,6 +16,7 @@ _VOTES = 2048  # of each: the nearest places that have it
 _TRIED = 3  # distances with the most votes
 _SURPRISE_BITS = 48
 _SIGNATURE_CASES = 4
+_STRETCHES, _STRETCH = 4, 16  # that are looked for in a large sample, and the values of each
 _AXES = ("case", "channel", "row", "column")
 
 _STALE = "a buffer that is read before it is written: when done is raised, and the swap of buffers"
@@ -55,14 +57,7 @@ class Copies:
             source = np.roll(golden, -distance)
             at = np.flatnonzero(self._wrong & (source == self._sample.values))
             if len(at) and distance % golden.size:
-                here = np.array(np.unravel_index(at, golden.shape))
-                there = np.array(np.unravel_index((at + distance) % golden.size, golden.shape))
-                steps = [commonest(row)[0] for row in there - here]
-                words = _steps(steps)
-                is_power = abs(distance) >= _VOTERS and abs(distance).bit_count() == 1
-                if is_power and not steps[0] and not window:
-                    words += f" (2^{abs(distance).bit_length() - 1} addresses away)"
-                yield f"are the right ones of {words}", _STALE if steps[0] else _ADDRESS, source
+                yield *_from_afar(at, distance, golden.shape, is_address=not window), source
         yield "are the right ones of the first case", _STALE, golden[:1]
         order = np.argsort(self._slots)
         if (np.diff(order) < 0).any() and not window:
@@ -131,6 +126,38 @@ class Copies:
         golden = np.roll(sample.golden.reshape(stream.shape)[:, order], storage.lanes)
         is_lively = golden[:, np.argsort(order)].reshape(before.shape) != sample.golden
         yield "repeat the word before them", _HELD, np.where(is_lively, before, sample.golden)
+
+
+def far_copies(sample: Sample) -> Iterator[Finding]:
+    """For a large sample: stretches of the dump are looked for among all its golden values."""
+    golden, values, size = sample.golden.ravel(), sample.values.ravel(), sample.golden.itemsize
+    everything, distances = golden.tobytes(), []
+    for at in spread(sample.known_wrong, _STRETCHES).tolist():
+        stretch = values[at : at + _STRETCH].astype(golden.dtype)
+        if 2 * len(np.unique(stretch)) >= _STRETCH:
+            found, spare = divmod(everything.find(stretch.tobytes()), size)
+            if found >= 0 and not spare:
+                distances.append(found - at)
+    if not distances:
+        return
+    distance = commonest(np.array(distances))[0]
+    fits = (np.roll(golden, -distance) == values) & sample.known_wrong.ravel()
+    if (count := int(np.count_nonzero(fits))) >= LEAST_SHARE * sample.count:
+        words, look_for = _from_afar(spread(fits, _VOTES), distance, sample.golden.shape, True)
+        yield Finding("copied", f"the wrong values {words}", look_for, count, is_exact=True)
+
+
+def _from_afar(
+    at: Array, distance: int, shape: tuple[int, ...], is_address: bool
+) -> tuple[str, str]:
+    """The words and the advice, if these places hold the values of others at one distance."""
+    here = np.array(np.unravel_index(at, shape))
+    there = np.array(np.unravel_index((at + distance) % prod(shape), shape))
+    steps = [commonest(row)[0] for row in there - here]
+    words = f"are the right ones of {_steps(steps)}"
+    if is_address and not steps[0] and abs(distance) >= _VOTERS and distance.bit_count() == 1:
+        words += f" (2^{distance.bit_length() - 1} addresses away)"
+    return words, _STALE if steps[0] else _ADDRESS
 
 
 def _steps(steps: list[int]) -> str:

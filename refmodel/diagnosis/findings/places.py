@@ -127,6 +127,7 @@ class _Slots(Counter):
     order: Order
     lanes: int
     shape: tuple[int, int, int]
+    is_row_major: bool = False
 
     @property
     def _slots(self) -> int:
@@ -134,7 +135,9 @@ class _Slots(Counter):
 
     def counts(self, tally: Tally) -> Array:
         cases = tally.over((self.shape[0], *tally.mask.shape[1:]))
-        if self.order.repeats:  # an element counts once
+        if self.is_row_major and cases[0].size == self._slots:
+            slots = cases
+        elif self.order.repeats:  # an element counts once
             slots = np.zeros((len(cases), self._slots), cases.dtype)
             slots[:, self.order.positions] = cases
         else:
@@ -178,7 +181,9 @@ class Places:
     def _streams(self) -> Iterator[_Axes | _Slots]:
         sample, storage = self._sample, self._storage
         (cases, _, rows, columns), depth = sample.golden.shape, storage.depth
-        in_file = partial(_Slots, order=storage.order, lanes=storage.lanes)
+        in_file = partial(
+            _Slots, order=storage.order, lanes=storage.lanes, is_row_major=storage.row_major
+        )
         word = partial(in_file, noun="word", look_for=_MOMENT, row=columns)
         yield in_file(noun="lane", shape=(1, 1, storage.lanes), look_for=LANE, of=" of each word")
         plane = (1, 1, rows, columns)

@@ -73,6 +73,10 @@ class _Choice(NamedTuple):
         turns, rest = counts[:whole].reshape(-1, self.period), counts[whole:]
         return sum(_total(turns[:, span]) + _total(rest[span]) for span in self.spans)
 
+    def share(self, size: int) -> float:
+        turn = range(self.period or size)
+        return sum(len(turn[span]) for span in self.spans) / len(turn)
+
     def chosen(self, size: int) -> Array:
         turn = np.zeros(self.period or size, bool)
         for span in self.spans:
@@ -146,9 +150,9 @@ def _best_part(
                 best, most = part, saved
     for counter in counters:
         hits, misses = map(counter.counts, tallies)
+        may_be_channels = counter.noun == "channel" or len(hits) > _LONG_COUNT
         for choice in (c for c in _choices(counter, hits, misses) if c.firmness >= least):
-            is_later_channel = counter.noun == "channel" and not is_first
-            if is_later_channel and 2 * choice.chosen(len(hits)).mean() > 1:
+            if may_be_channels and not is_first and 2 * choice.share(len(hits)) > 1:
                 continue
             saved = _saving(totals, choice.total(hits), choice.total(misses), choice.firmness)
             bits = choice.bits + (0 if counter.is_axis else 2)

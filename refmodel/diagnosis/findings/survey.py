@@ -11,7 +11,7 @@ import numpy as np
 
 from refmodel.diagnosis.findings import elements, operands, regions, streams, sums, values, weights
 from refmodel.diagnosis.findings.accounts import Account, Finding, is_sure, weighed
-from refmodel.diagnosis.findings.copies import Copies
+from refmodel.diagnosis.findings.copies import Copies, far_copies
 from refmodel.diagnosis.findings.places import Firmness, Places
 from refmodel.diagnosis.findings.sample import Sample
 from refmodel.diagnosis.findings.taps import Taps, has_taps
@@ -138,6 +138,10 @@ class Survey:
         return self._leads or _plainly(self._accounted) >= _NEARLY_ALL * self._sample.count
 
     @property
+    def has_slips(self) -> bool:
+        return any(finding.kind == "dropped" for finding in self._of_stream)
+
+    @property
     def is_explained(self) -> bool:
         found = self._of_stream or self._accounted
         return any(finding.is_exact and self._explains_most(finding) for finding in found)
@@ -201,7 +205,8 @@ class LargeSurvey(Survey):
     """Where the dump is wrong is judged on whole cases, and what it holds there on a window."""
 
     def _accounts(self) -> Iterator[Account | Finding]:
-        return values.unwritten(self._sample)
+        yield from values.unwritten(self._sample)
+        yield from far_copies(self._sample)
 
     @cached_property
     def _window(self) -> Sample:

@@ -10,8 +10,7 @@ def runs(numbers: Iterable[int]) -> str:
     """Such as `0-3, 7`."""
     groups = groupby(enumerate(map(int, numbers)), lambda pair: pair[1] - pair[0])
     found = [[n for _, n in run] for _, run in groups]
-    shown = [str(run[0]) if len(run) == 1 else f"{run[0]}-{run[-1]}" for run in found[:_MOST_RUNS]]
-    return ", ".join(shown) + ", ..." * (len(found) > _MOST_RUNS)
+    return some(str(run[0]) if len(run) == 1 else f"{run[0]}-{run[-1]}" for run in found)
 
 
 def numbered(noun: str, numbers: Iterable[int]) -> str:
@@ -30,4 +29,4 @@ def counted(count: int, noun: str) -> str:
 
 def some(items: Iterable[str], most: int = _MOST_RUNS) -> str:
     items = list(items)
-    return ", ".join(items[:most]) + ", ..." * (len(items) > most)
+    return ", ".join([*items[:most], "..."] if len(items) > most else items)
