@@ -69,6 +69,16 @@ def runtime_kernels():
     yield build([2, 3, 4], "u8", resize | {"output": {"rounding": "floor"}}, zero_point=3)
 
 
+def wide_spills():
+    """A negative sum comes back from these as a large positive one."""
+    conv = {"op": "conv", "filters": 3, "kernel": 2, "weights": {"type": "s8"}}
+    for type in ("u31", "u32", "u40f-2", "u63", "u64", "u72f-2"):
+        for accumulator in ({"bits": 20}, {"bits": 20, "overflow": "zero"}, {"bits": 80}):
+            spill = {"loop": "channel", "type": type, "overflow": "wrap"}
+            keys = {"accumulator": accumulator, "spill": spill, "output": {"type": "s32"}}
+            yield build([3, 4, 4], "s8", conv | keys)
+
+
 def types(most=32):
     bits = st.integers(1, min(most, 12)) | st.integers(1, most) | st.just(most)
     return st.builds(lambda *a: str(NumberType(*a)), st.booleans(), bits, st.integers(-2, 12))

@@ -276,6 +276,23 @@ class SumBounds:
         return self._unspilled.joined(stored.plus(rest))
 
     @property
+    def register(self) -> Range:
+        """What the accumulator can hold after a step."""
+        return self.rule.range if self.rule and self.overflows else self.partial.range
+
+    @cached_property
+    def spill(self) -> Chain | None:
+        """None if spilling changes nothing."""
+        if self._sum.spill is None or not self.spills:
+            return None
+        return Chain(self._sum.spill.stages, Bounds.between(self.register, self.fraction))
+
+    @property
+    def reloaded(self) -> Range | None:
+        """What comes back from a spill. It may lie outside the accumulator's own type."""
+        return self.spill.result.at(self.fraction).range if self.spill else None
+
+    @property
     def safe_bits(self) -> int:
         """The narrowest signed accumulator, with this one's overflow rule, that never overflows."""
         low, high = self._unspilled.range

@@ -17,33 +17,41 @@ class Accumulator:
     """acc = cast(acc + term), across many outputs at once."""
 
     def __init__(
-        self, rule: Cast | None, fraction: int, held: Range, given: Iterable[tuple[int, int]]
+        self,
+        rule: Cast | None,
+        fraction: int,
+        held: Range,
+        given: Iterable[tuple[int, int]],
+        reloaded: Range | None = None,
     ) -> None:
         """`held` covers the sums if nothing overflows. `given` has the size and the binary point
-        of each kind of term."""
+        of each kind of term. `reloaded` is what a spill may put in place of a sum."""
         self.fraction = fraction
         self.limit = rule if rule and not rule.range.covers(held) else None
         self._rounding = rule.rounding if rule else Rounding.FLOOR  # none drops no bits
         # A blind rounding can round each term before it is added, which needs fewer bits.
         self.is_blind = self._rounding.is_blind
-        self.dtype, self.is_full = self._carrier(held, list(given))
+        self.dtype, self.is_full = self._carrier(held, list(given), reloaded)
         """`is_full` says that the accumulator has all of the type's bits."""
         self._limited = casts.overflow_rule(self.limit, self.dtype, "accumulator")
 
-    def _carrier(self, held: Range, given: list[tuple[int, int]]) -> tuple[np.dtype[Any], bool]:
+    def _carrier(
+        self, held: Range, given: list[tuple[int, int]], reloaded: Range | None
+    ) -> tuple[np.dtype[Any], bool]:
         point = max(self.fraction, *(fraction for _, fraction in given))
         dropped, limit = point - self.fraction, self.limit
         term = max(size << point - fraction for size, fraction in given)
         term += rounding_room(dropped, self._rounding)
         # A block of terms may be summed before it is added, and a wrap takes one more bit.
-        size = (limit.range if limit else held).magnitude
+        kept = (limit.range if limit else held).joined(reloaded)
+        size = kept.magnitude
         if not (limit and limit.saturates):
             size *= 2
         rounded = (term >> dropped) + rounding_room(0, self._rounding)
         roomy = carrier(max(term, size + rounded if self.is_blind else (size << dropped) + term))
         if roomy.hasobject and limit and limit.overflow in _SATURATING and self.is_blind:
             full = carrier(max(term, limit.range.high))
-            if not full.hasobject and rounded < limit.range.high:
+            if not full.hasobject and rounded < limit.range.high and kept == limit.range:
                 return np.dtype(np.int64), True
         return roomy, False
 

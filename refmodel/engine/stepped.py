@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from refmodel.datapath import Bounds, Chain, Reduce, carrier, casts
+from refmodel.datapath import Reduce, carrier, casts
 from refmodel.engine.adders import Accumulator, InnerLevel
 from refmodel.engine.effort import CALL_COST, Effort
 from refmodel.engine.folds import Loop
@@ -50,25 +50,18 @@ class SteppedSum:
         kinds = [(given, bounds.step_fraction)]
         if sum.bias:
             kinds.append((sum.bias.bounds.range.magnitude + 1, sum.bias.point))
-        self._accumulator = Accumulator(bounds.rule, bounds.fraction, bounds.partial.range, kinds)
+        self._spill, held = bounds.spill, bounds.partial.range
+        self._accumulator = Accumulator(bounds.rule, bounds.fraction, held, kinds, bounds.reloaded)
         self.dtype, self.operand_dtype = self._accumulator.dtype, carrier(bounds.largest_product)
         self.cost, self._effort = _PASSES * sum.steps.size, Effort()
         weights = sum.matrix.reshape(sum.groups, -1, sum.matrix.shape[1])
         self._weights = weights.transpose(2, 0, 1).astype(self.operand_dtype)
-        self._spill = self._spill_chain()
 
         innermost = sum.widths[0] if self._levels else self._slots
         only_adds = self._levels[0].only_adds if self._levels else True
         fits_float = bounds.largest_product * innermost <= 1 << 53
         can_multiply = only_adds and fits_float and not bounds.term.acting
         self._by_blas = innermost if can_multiply and innermost >= _BLAS_SLOTS else 0
-
-    def _spill_chain(self) -> Chain | None:
-        spill, bounds, limit = self._sum.spill, self._sum.inside, self._accumulator.limit
-        if spill is None or not bounds.spills:
-            return None
-        held = limit.range if limit else bounds.partial.range
-        return Chain(spill.stages, Bounds.between(held, bounds.fraction))
 
     def __call__(self, columns: Array) -> Array:
         """[group, tap, window] to [depth, window]."""

@@ -136,7 +136,9 @@ class _Differences:
         self._sizes = Counter[int]()
 
     def add(self, ours: Array, theirs: Array) -> None:
-        sizes = np.bincount(abs(ours.astype(np.int64) - theirs).ravel())
+        differs = ours != theirs
+        sizes = np.bincount(abs(ours[differs].astype(np.int64) - theirs[differs]), minlength=1)
+        sizes[0] = differs.size - np.count_nonzero(differs)
         self._sizes += Counter(dict(enumerate(sizes.tolist())))
 
     @property

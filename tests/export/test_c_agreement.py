@@ -7,7 +7,7 @@ import pytest
 from c_harness import Job, as_int64, run_all
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
-from strategies import ROUNDINGS, build, lively_inputs, networks, runtime_kernels
+from strategies import ROUNDINGS, build, lively_inputs, networks, runtime_kernels, wide_spills
 
 from refmodel import InputError, seeded
 from refmodel.datapath import Stage
@@ -85,6 +85,10 @@ def test_random_layers_of_every_kind(tmp_path):
                     jobs.append(Job(network, lively_inputs(network, CASES)))
     assert {job.network.layers[-1].fields.op for job in jobs} == set(OPS)
     assert_agree(jobs, tmp_path)
+
+
+def test_spills_that_are_wider_than_the_accumulator(tmp_path):
+    assert_agree([Job(each, lively_inputs(each, CASES)) for each in wide_spills()], tmp_path)
 
 
 def test_float_kernels(tmp_path):

@@ -7,7 +7,15 @@ import onnx
 import pytest
 from hypothesis import currently_in_test_context, given, note, settings
 from hypothesis import strategies as st
-from strategies import ROUNDINGS, build, compiling, lively_inputs, networks, runtime_kernels
+from strategies import (
+    ROUNDINGS,
+    build,
+    compiling,
+    lively_inputs,
+    networks,
+    runtime_kernels,
+    wide_spills,
+)
 
 import refmodel
 from refmodel.export.onnx import Checker, export
@@ -177,3 +185,10 @@ def test_a_saturating_accumulator_of_all_64_bits(is_compiled, overflow):
     with compiling(is_compiled):
         assert assert_all_agree(network, cases=16)
     assert refmodel.run(network, lively_inputs(network, 16)["input"])["layer0"].max() > 2**62
+
+
+@pytest.mark.parametrize("is_compiled", [True, False])
+def test_a_spill_that_brings_back_more_than_the_accumulator_holds(is_compiled):
+    for network in wide_spills():
+        with compiling(is_compiled):
+            assert_all_agree(network)

@@ -6,7 +6,7 @@ from math import prod
 
 import numpy as np
 
-from refmodel.datapath import Bounds, Chain, Reduce
+from refmodel.datapath import Reduce
 from refmodel.export.c import indices
 from refmodel.export.c.program import WIDE, Memory, address, row_major, width_of
 from refmodel.export.c.stages import Site, limited, through
@@ -104,7 +104,8 @@ class Sum:
     def _stepped(self) -> Value:
         sum, bounds, program = self.sum, self.sum.inside, self.site.program
         rule = bounds.rule
-        total = self._zero().variable("sum", _held(rule, bounds.partial.range), "the accumulator")
+        held = bounds.register.joined(bounds.reloaded)
+        total = self._zero().variable("sum", held, "the accumulator")
 
         def add_bias(is_last: bool) -> None:
             if sum.bias and sum.bias_is_last == is_last:
@@ -125,11 +126,10 @@ class Sum:
 
     def _spill(self, total: Value, step: str) -> None:
         sum, program = self.sum, self.site.program
-        assert sum.spill
+        assert sum.spill and sum.inside.spill
         is_due = indices.constant(program, "spills", sum.spills_before.astype(np.int8), (step,))
         with program.block(f"if ({is_due.code})"):
-            chain = Chain(sum.spill.stages, Bounds.between(total.range, sum.inside.fraction))
-            stored = through(chain, total, self.site)
+            stored = through(sum.inside.spill, total.within(sum.inside.register), self.site)
             total.assign(stored << sum.inside.fraction - sum.spill.fraction, "read back")
 
     def _term(self, slot: str) -> Value:
@@ -213,5 +213,5 @@ def _accumulate(
         added = total + term.moved(-dropped, rounding)
     else:
         added = ((total << dropped) + term).rounded(dropped, rounding)
-    can_overflow = rule is not None and total.range == rule.range
+    can_overflow = rule is not None and total.range.covers(rule.range)  # see `_held`
     total.assign(limited(added, rule) if rule and can_overflow else added, remark)

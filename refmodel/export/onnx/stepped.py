@@ -49,9 +49,7 @@ class StepByStep:
         self._taps = taps.moved("Transpose", perm=[2, 0, 1, 3, 4])
         by_filter = self._graph.integers(np.zeros((groups, sum.depth // groups, 1), np.int64))
         self._zeros = self._by_depth(self._taps.moved("Gather", np.array(0)) * by_filter)
-        bounds = self._bounds
-        held = bounds.rule.range if bounds.rule and bounds.overflows else bounds.partial.range
-        self._held = held.joined(Range(0, 0))
+        self._held = self._bounds.register.joined(Range(0, 0))
 
     def _by_depth(self, values: Value) -> Value:
         return values.moved("Reshape", [-1, self._sum.depth, 1, prod(self._window.outputs)])
@@ -171,7 +169,13 @@ def _added(
     """cast(total + term), where the term has `dropped` more fraction bits than the total."""
     term = term * 2 ** max(-dropped, 0)
     has_no_spare_bit = total.range.magnitude + term.range.magnitude >> 63
-    if cast and cast.saturates and dropped <= 0 and has_no_spare_bit:
+    if (
+        cast
+        and cast.saturates
+        and dropped <= 0
+        and has_no_spare_bit
+        and cast.range.covers(total.range)
+    ):
         return _saturated(total, term, cast.range).within(held)
     total = total * 2 ** max(dropped, 0) + term
     if cast:
