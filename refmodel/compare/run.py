@@ -16,7 +16,7 @@ from refmodel.compare.folders import Folder, identity, own_files
 from refmodel.compare.matching import match, stream_of
 from refmodel.compare.result import Comparison, Comparisons
 from refmodel.diagnosis.findings.wording import some
-from refmodel.diagnosis.mismatch import Mismatch
+from refmodel.diagnosis.mismatch import Mismatch, has_large_maps
 from refmodel.errors import InputError
 from refmodel.network import Network
 from refmodel.network.partials import SUFFIX
@@ -260,7 +260,7 @@ def _diagnose(vectors: VectorSet, result: Comparison, suspects: set[str]) -> Non
     needed = _ancestors(network, layer)
     names = [name for name in network.specs if name in needed]
     names += [name for name in network.varying if name.partition(".")[0] in needed]
-    slotted = Slotted(vectors)
+    slotted, batch_cases = Slotted(vectors), 1 if has_large_maps(network) else network.batch_cases
     runs = memory.read_slots(result.dump, storage, result.selection)
     most = 2 * result.expected_words * storage.lanes + _SPARE_SLOTS
     with spooled(runs, storage.type.dtype, most) as dump:
@@ -269,7 +269,7 @@ def _diagnose(vectors: VectorSet, result: Comparison, suspects: set[str]) -> Non
             layer,
             storage,
             dump,
-            slotted.batches(names, network.batch_cases, result.cases),
+            slotted.batches(names, batch_cases, result.cases),
             result.cases,
             result.mismatches,
             result.first_wrong_cases,

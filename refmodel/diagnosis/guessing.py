@@ -13,7 +13,7 @@ from refmodel.diagnosis import pairs, uncleared
 from refmodel.diagnosis.findings.accounts import Account
 from refmodel.diagnosis.findings.sample import Sample
 from refmodel.diagnosis.guess import Guess
-from refmodel.diagnosis.mismatch import LARGE_MAP, Mismatch, Seen
+from refmodel.diagnosis.mismatch import Mismatch, Seen, is_large
 from refmodel.diagnosis.thinning import thinned
 from refmodel.diagnosis.trials import Trials, right_at
 from refmodel.diagnosis.ways import Ways
@@ -265,7 +265,7 @@ class Guesser:
 
 def _is_slow(fault: Planted) -> bool:
     """A sum that is carried on takes whole cases to work out, so a large map tries it apart."""
-    return fault.subject.model.output.size > LARGE_MAP and carries(fault.node)
+    return is_large(fault.subject.model.output.size) and carries(fault.node)
 
 
 def _allowance(subject: Subject) -> float:

@@ -19,6 +19,14 @@ LARGE_MAP = 1 << 19
 """Values in a case, beyond which each step over a whole case shows in the time and the memory."""
 
 
+def is_large(values: int) -> bool:
+    return values > LARGE_MAP
+
+
+def has_large_maps(network: Network) -> bool:
+    return is_large(max(spec.size for spec in network.specs.values()))
+
+
 class Seen(NamedTuple):
     """What a dump holds for some outputs."""
 
@@ -97,7 +105,8 @@ class Mismatch:
     """How the dump was read."""
     dump: Dump
     batches: Iterable[Maps]
-    """The golden maps of the inputs, and of the layers up to the target."""
+    """The golden maps of the inputs, and of the layers up to the target. Large ones come a
+    case at a time."""
     cases: int
     count: int
     """Of the wrong values."""
@@ -108,8 +117,7 @@ class Mismatch:
 
     @property
     def is_large(self) -> bool:
-        """Whether any map is. Each batch is then one case."""
-        return any(spec.size > LARGE_MAP for spec in self.network.specs.values())
+        return has_large_maps(self.network)
 
     def numbered_batches(self) -> Iterator[tuple[int, Maps]]:
         """Each with the number of its first case."""

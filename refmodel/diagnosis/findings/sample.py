@@ -10,7 +10,7 @@ import numpy as np
 
 from refmodel import seeded
 from refmodel.datapath import Positions, Scope
-from refmodel.diagnosis.mismatch import ABSENT, LARGE_MAP, Mismatch, Seen
+from refmodel.diagnosis.mismatch import ABSENT, Mismatch, Seen, is_large
 from refmodel.faults.arrangement import Arrangement
 from refmodel.faults.subject import Subject
 from refmodel.fixed import Array, Range
@@ -120,7 +120,7 @@ class Sample:
     @property
     def is_large(self) -> bool:
         """Whether only the cheapest methods can take all of it."""
-        return not self.window and self.golden[0].size > LARGE_MAP
+        return not self.window and is_large(self.golden[0].size)
 
     @property
     def is_whole(self) -> bool:
