@@ -43,6 +43,11 @@ class Slide(NamedTuple):
         total = max((-(-self.size // self.stride) - 1) * self.stride + self.span - self.size, 0)
         return self._replace(before=total // 2, after=total - total // 2)
 
+    def with_outputs(self, outputs: int) -> "Slide":
+        """Padded or cut at its end, so that it has this many."""
+        after = (outputs - 1) * self.stride + self.span - self.size - self.before
+        return self._replace(after=after, ceil=False)
+
     def reads(self) -> Array:
         """The input index under each [output, tap]; outside 0..size-1 it is padding."""
         starts = np.arange(self.outputs) * self.stride - self.before

@@ -219,3 +219,12 @@ def test_one_channel_s_last_column_is_named_so_and_not_by_its_words(tmp_path, la
     (region,) = (finding["text"] for finding in result.findings if finding["kind"] == "region")
     assert "the last column" in region
     assert "channel 4" in region
+
+
+def test_windows_that_are_moved_keep_the_last_one_of_a_size_rounded_up(tmp_path):
+    pool = {"op": "pool", "mode": "sum", "kernel": 2, "stride": 4, "ceil_mode": True}
+    network = build([2, 5, 5], "s8", pool | {"output": {"type": "s12"}})
+    made = refmodel.gen_vectors(network, tmp_path / "set", stimulus="random")
+    golden = made.read("layer0")
+    result = compared(made, tmp_path, golden + noise(golden.shape) // 64)
+    assert (result.causes, result.findings) == ([], [])

@@ -45,7 +45,7 @@ class Taps:
         """The inputs of windows that lie this far off."""
         window = self.gather.slides
         slides = [
-            slide._replace(before=slide.before - step, after=slide.after + step)
+            slide._replace(before=slide.before - step).with_outputs(slide.outputs)
             for slide, step in ((window.rows, down), (window.columns, right))
         ]
         return self.read(self.stored, replace(self.gather, window=type(window)(*slides)))

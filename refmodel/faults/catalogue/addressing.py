@@ -11,7 +11,7 @@ from refmodel.faults.arrangement import misreadings
 from refmodel.faults.edits import Insert, Path, change
 from refmodel.faults.fault import Fault, fault
 from refmodel.faults.subject import Subject
-from refmodel.shapes import Slide, Window
+from refmodel.shapes import Window
 
 _GATHER: Path = ("gathers", 0)
 _GRADED_TAPS, _GUESSED_TAPS = 1024, 4608
@@ -102,14 +102,9 @@ def _moved(window: Window, down: int, right: int) -> Window:
     for slide, step in ((window.rows, down), (window.columns, right)):
         moved = slide._replace(before=slide.before - step, after=slide.after + step)
         slides.append(
-            moved if moved.outputs == slide.outputs else _with_outputs(moved, slide.outputs)
+            moved if moved.outputs == slide.outputs else moved.with_outputs(slide.outputs)
         )
     return Window(*slides)
-
-
-def _with_outputs(slide: Slide, outputs: int) -> Slide:
-    after = (outputs - 1) * slide.stride + slide.span - slide.size - slide.before
-    return slide._replace(after=after, ceil=False)
 
 
 def offsets(subject: Subject) -> Iterator[Fault]:
@@ -130,8 +125,8 @@ def offsets(subject: Subject) -> Iterator[Fault]:
             yield fault("window_offset", (*step, "slip"), change(_GATHER, slip=step), graded=False)
     old = (window.rows, window.columns)
     ignoring = {
-        "stride": [_with_outputs(slide._replace(stride=1), slide.outputs) for slide in old],
-        "dilation": [_with_outputs(slide._replace(dilation=1), slide.outputs) for slide in old],
+        "stride": [slide._replace(stride=1).with_outputs(slide.outputs) for slide in old],
+        "dilation": [slide._replace(dilation=1).with_outputs(slide.outputs) for slide in old],
     }
     for name, new in ignoring.items():
         if any((a.reads() != b.reads()).any() for a, b in zip(old, new, strict=True)):
