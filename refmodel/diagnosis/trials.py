@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from itertools import chain
+from math import prod
 
 import numpy as np
 
@@ -29,6 +30,7 @@ from refmodel.network.settings import changed
 _EXPLANATIONS = 8
 _ROUNDS = 12
 _LARGE_EXPLANATIONS, _LARGE_ROUNDS = 3, 3  # with large maps, where each costs a replay of them
+_FEW_PRODUCTS = 64  # for each output, beyond which a replay costs more than reading the dump
 _FIRST_CASES, _WRONG_CASES = 3, 4  # in the evidence
 _LARGE_EVIDENCE = 1 << 23  # values, up to which a second case of large maps joins it
 _RANDOM_CASES, _RANDOM_VALUES = 64, 1 << 16  # on which several causes are compared
@@ -46,8 +48,11 @@ class Trials:
         self._mismatch, self._circuit = mismatch, circuit
         self._network, self._target = mismatch.network, mismatch.target
         self.skim = Skim(mismatch, circuit) if mismatch.is_large else None
-        self.most_explanations = _LARGE_EXPLANATIONS if self.skim else _EXPLANATIONS
+        self.most_explanations = _EXPLANATIONS
         if self.skim:
+            products = sum(prod(layer.nest.shape) for layer in self._network.layers if layer.nest)
+            is_deep = products > _FEW_PRODUCTS * self._network.specs[self._target].size
+            self.most_explanations = 1 if is_deep else _LARGE_EXPLANATIONS
             size = sum(spec.size for spec in self._network.specs.values())
             cases = {*self.skim.telling_cases[: 2 if 2 * size <= _LARGE_EVIDENCE else 1]}
         else:
