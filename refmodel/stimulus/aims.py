@@ -91,12 +91,29 @@ class Aims:
         """The same, with the other values steered to a step of the output, where a tie shows."""
         aims = self._steps(channels, -(-_TIED_EDGES // (2 * len(channels)))) if channels else []
         counts = Counter(channel for channel, _ in aims)
-        tied = {c: self._tied(c, count, ("tiny",), most=2) for c, count in counts.items()}
+        tied = {c: self._few_ties(c, count) for c, count in counts.items()}
         chosen = [(aim, *each) for aim in aims for each in islice(tied[aim[0]], 1)]
         if not chosen:
             return []
         targets, starts, are_ties = zip(*chosen, strict=True)
         return self._patches.approaching(targets, starts, free=[~each for each in are_ties])
+
+    def _few_ties(self, channel: int, number: int) -> Iterator[tuple[Array, Array]]:
+        """In the first spill, if that rounds. Otherwise in a product or two."""
+        sum, patches = self._combine, self._patches
+        assert isinstance(sum, Reduce)
+        bounds = sum.inside
+        if not (sum.spill and bounds.spills and sum.spill.fraction < bounds.fraction):
+            yield from self._tied(channel, number, ("tiny",), most=2)
+            return
+        step, zero = 1 << bounds.fraction - sum.spill.fraction, patches.sources[0].zero_point
+        is_first = patches.by_value(channel, sum.step_of < sum.spills_before.argmax()).weights > 0
+        bias = 0 if sum.bias_is_last else bounds.bias.low.item(channel % bounds.bias.low.size)
+        places, weights = patches.slopes(channel)
+        for patch in patches.varied(number, ("small", "half")):
+            products = (weights * is_first).astype(object) @ (patch[places] - zero)
+            held = bias + round(products / patches.unit)
+            yield patches.steered(channel, patch, step // 2 - held % step, is_first), is_first
 
     def _tied(
         self, channel: int, number: int, styles: Sequence[str], most: int = _PATCHES

@@ -122,7 +122,7 @@ def _with_fixed_parameters(subject: Subject, sites: Sites, seed: int, most: int)
     hunt.cover(corners)
     failures = min(max(_HUNTED_WEIGHTS // _weights(subject.model), _FAILURES.low), _FAILURES.high)
     others = list(Sites.of_other_phases(subject))
-    hunt.pursue(_FAILURES_A_PHASE if others else failures)
+    hunt.pursue(_FAILURES_A_PHASE if others else failures, every_kind=True)
     patches = _ranked(hunt.needed, corners, lively, bounds)
     # In a layer that is nearly dead, only copies at other places show a misplaced output.
     plans = list(_in_cases({}, patches + hunt.needed[: -len(patches) % len(sites)], sites))

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
+from itertools import chain
 from math import prod
 
 import numpy as np
@@ -67,35 +68,40 @@ class Hunt:
             cheap = [fault for fault in self.open if self._faulty[fault].combine is sum]
             self._cover(self._whole, candidates, cheap)
 
-    def pursue(self, failures: int) -> None:
+    def pursue(self, failures: int, every_kind: bool = False) -> None:
         """Make patches for each open fault that is not proved unable to show, until this many
-        such hunts have come to nothing."""
+        such hunts have come to nothing.
+
+        With `every_kind`, each kind of fault that comes later may still fail once.
+        """
         prover, is_pool_tried = Prover(self._model, _TELLING_CHANNELS), False
+        failed = set[str]()
         for fault in list(self.open):
-            if not failures:
-                return
-            if fault not in self.open or not self.patches.can_drop(self._faulty[fault]):
+            faulty, is_late = self._faulty[fault], self._failures >= failures
+            if is_late and (fault.kind in failed or not every_kind):
+                continue
+            if fault not in self.open or not self.patches.can_drop(faulty):
                 continue
             if fault not in self._verdicts:
-                self._verdicts[fault] = prover.verdict(fault, self._faulty[fault])
+                self._verdicts[fault] = prover.verdict(fault, faulty)
             if (verdict := self._verdicts[fault]).reason:
                 continue
             if not is_pool_tried:
                 is_pool_tried = True
                 self._cover(self._usual, self._usual.pool(), self.open)
-            if fault in self.open and not self._track(fault, verdict):
-                failures -= 1
+            if fault in self.open and not self._track(fault, verdict, is_late):
+                self._failures += 1
+                failed.add(fault.kind)
 
-    def _track(self, fault: Fault, verdict: Verdict) -> bool:
+    def _track(self, fault: Fault, verdict: Verdict, is_late: bool) -> bool:
         """Whether some guess shows the fault."""
         faulty, focus = self._faulty[fault], self._focus_for(verdict)
-        is_patient = self._failures * self.patches.size < _PATIENCE
+        is_patient = not is_late and self._failures * self.patches.size < _PATIENCE
         for guess in filter(None, focus.guesses(faulty, verdict, is_patient)):
             shows = focus.catches(guess, [faulty])[:, 0]
             if shows.any():
                 self._cover(focus, [guess[n] for n in np.flatnonzero(shows)], self.open)
                 return True
-        self._failures += 1
         return False
 
     def _cover(self, focus: "_Focus", candidates: Sequence[Array], faults: list[Fault]) -> None:
@@ -119,13 +125,17 @@ class Hunt:
         return self._focus(live[:: -(-len(live) // self._filters)])
 
     def _focus_for(self, verdict: Verdict) -> "_Focus":
-        """Filters in which the fault may show. Those with the widest sums overflow most easily."""
+        """Filters in which the fault may show: those with the largest sums, which overflow most
+        easily, and those with the smallest, which saturate least."""
         if self._filters is None or verdict.window:
             return self._whole
         if not verdict.channels:
             return self._usual
         sizes = np.maximum(-self.aims.crossings.low, self.aims.crossings.high)
-        return self._focus(sorted(verdict.channels, key=lambda c: -sizes[c])[: self._filters])
+        ranked, half = sorted(verdict.channels, key=lambda c: -sizes[c]), self._filters // 2
+        # Only the first few get the guesses that are made for a channel, so the two take turns.
+        pairs = zip(ranked[:half], ranked[::-1], strict=False)
+        return self._focus(list(dict.fromkeys(chain.from_iterable(pairs))))
 
     def _focus(self, channels: list[int]) -> "_Focus":
         narrowing = Narrowing(self._model, channels)
@@ -219,6 +229,6 @@ class _Focus:
         own = {channel: n for n, channel in enumerate(self._narrowing.channels.tolist())}
         return replace(
             verdict,
-            channels=[own[channel] for channel in verdict.channels if channel in own],
+            channels=sorted(own[channel] for channel in verdict.channels if channel in own),
             sums=[(own[channel], sum) for channel, sum in verdict.sums if channel in own],
         )

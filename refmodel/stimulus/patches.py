@@ -219,7 +219,16 @@ class Patches:
                     patches[n] = fresh
                 continue
             for n in open_:
-                patches[n] = self.steered(
-                    targets[n][0], patches[n], errors[n], free[n] if free else True
-                )
+                channel, movable = targets[n][0], free[n] if free else True
+                if attempt % 2:
+                    movable = movable & self._after_spills(channel)
+                patches[n] = self.steered(channel, patches[n], errors[n], movable)
         return best
+
+    def _after_spills(self, channel: int) -> Array | bool:
+        """The values that no spill rounds or limits. Only they move a sum by just what they add."""
+        sum = self.model.combine
+        if not (isinstance(sum, Reduce) and sum.inside.spills):
+            return True
+        last = np.flatnonzero(sum.spills_before)[-1]
+        return self.by_value(channel, sum.step_of >= last).weights > 0

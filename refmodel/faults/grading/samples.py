@@ -6,7 +6,7 @@ from math import prod
 import numpy as np
 
 from refmodel import seeded
-from refmodel.datapath import Positions
+from refmodel.datapath import OverTaps, Positions
 from refmodel.faults.probe import Probe
 from refmodel.faults.subject import Subject
 from refmodel.fixed import Array, Range
@@ -15,7 +15,8 @@ from refmodel.network import Maps
 _RANDOM_CELLS = (1 << 10, 1 << 14)  # input values read for each fault, in two rounds
 _AIMED_CELLS = 1 << 16  # the same in each case, where the directed windows are
 _AIMED = Range(8, 512)  # positions in each case
-_WATCHED_VALUES = 1 << 19  # of a batch's output, or of its windows
+_WATCHED_PRODUCTS = 1 << 22  # in each batch, for each proved fault
+_CELL_COST = 8  # products that take as long as reading one value, or finishing one
 
 
 class Samples:
@@ -38,11 +39,13 @@ class Samples:
 
     def watched(self, subject: Subject, cases: int) -> Positions:
         """All of a small batch. Of a large one, the directed windows and the edges."""
-        plane = subject.model.output.shape[1:]
-        numbers = np.arange(min(max(_WATCHED_VALUES // (cases * _cells(subject)), 1), prod(plane)))
-        if len(numbers) < prod(plane):
+        combine, (depth, *plane) = subject.model.combine, subject.model.output.shape
+        products = depth * prod(combine.taps.shape) if isinstance(combine, OverTaps) else 0
+        count = max(_WATCHED_PRODUCTS // (cases * max(products, _CELL_COST * _cells(subject))), 2)
+        numbers = np.arange(min(count, prod(plane)))
+        if count < prod(plane):
             aimed = self._aimed if subject is self._circuit[0] else numbers
-            numbers = np.union1d(aimed, _rim(*plane))
+            numbers = np.union1d(aimed[:count], _rim(*plane)[:count])
         return Positions.numbered(np.add.outer(np.arange(cases) * prod(plane), numbers), *plane)
 
     def _random(self, maps: Maps) -> list[Array]:
