@@ -31,7 +31,8 @@ from refmodel.datapath import (
 from refmodel.datapath.moves import Flip
 from refmodel.faults.edits import Edit, Rebuild
 from refmodel.faults.subject import Subject
-from refmodel.fixed import Range, Rounding, Scaling
+from refmodel.fixed import SIGNIFICANT_BITS, Range, Rounding, Scaling
+from refmodel.layers.factors import unsuited_to_floats
 from refmodel.layers.schema import Fields
 
 Tables = dict[str, dict[str, str]]
@@ -62,6 +63,8 @@ def settings(subject: Subject, faulty: Node, edits: Iterable[Edit]) -> list[str]
         return []  # a function's table would be made anew, to suit the addresses
     if "constant" in values and len(layer.inputs) == 1:
         return []  # a layer that adds needs a second operand
+    if _is_too_much_for_floats(faulty):
+        return []
     output = getattr(layer.fields, "output", None)
     has_ending = subject.model.stages and _is_key(layer.SCHEMA, "output.shift")
     if has_ending and not (output and output.type):
@@ -71,6 +74,16 @@ def settings(subject: Subject, faulty: Node, edits: Iterable[Edit]) -> list[str]
             pinned["output.zero_point"] = layer.output.zero_point
         values = pinned | values
     return [f"{layer.name}.{key}={_text(value)}" for key, value in values.items()]
+
+
+def _is_too_much_for_floats(node: Node) -> bool:
+    """Whether the network file would refuse one of its scales."""
+    for number, scale in enumerate(node.stages):
+        if isinstance(scale, Scale) and scale.scaling in SIGNIFICANT_BITS:
+            given = node.chain.bounds[number]
+            if unsuited_to_floats(scale, given.fraction, given):
+                return True
+    return False
 
 
 def _text(value: object) -> str:
@@ -225,6 +238,8 @@ class _Reading:
             table["rounding"] = str(scale.rounding)
         if not scale.table.startswith(("output", "stages", "terms", "slope")):
             self.unsaid += filter(None, (scale.shift, scale.multiplier))
+            if scale.scaling is not Scaling.ONCE:
+                self.unsaid += [scale.scaling, scale.first_rounding]
             return
         table["scaling"] = str(scale.scaling)
         if scale.first_rounding is not Rounding.HALF_UP:

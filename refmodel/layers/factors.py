@@ -102,18 +102,25 @@ class Factor(NamedTuple):
                 f"scaling {scaling} is for a layer's output, with a multiplier and a shift that "
                 'are the same for every case; use "once" or "twice"'
             )
-        for times, over in zip(
-            *map(np.ravel, np.broadcast_arrays(*scale.factor(fraction))), strict=True
-        ):
-            factor, shift = Fraction(times, over), over.bit_length() - 1
-            in_range = not factor or abs(times.bit_length() - shift) <= _FLOAT_EXPONENTS
-            if exact.round_to_float(factor, precision) != factor or not in_range:
-                raise InputError(
-                    f"{times}/2^{shift} does not suit scaling {scaling}; use a multiplier of "
-                    f"at most {precision} bits, and a factor between 2^-60 and 2^60"
-                )
-        if source.range.magnitude > 1 << 53:
-            raise InputError(f'scaling {scaling} takes sums of up to 54 bits; use "once"')
+        if problem := unsuited_to_floats(scale, fraction, source):
+            raise InputError(problem)
+
+
+def unsuited_to_floats(scale: Scale, fraction: int, source: Bounds) -> str | None:
+    """Why a scale with a float rule cannot be a layer's, if it cannot."""
+    scaling, precision = scale.scaling, SIGNIFICANT_BITS[scale.scaling]
+    factors = map(np.ravel, np.broadcast_arrays(*scale.factor(fraction)))
+    for times, over in zip(*factors, strict=True):
+        factor, shift = Fraction(times, over), over.bit_length() - 1
+        in_range = not factor or abs(times.bit_length() - shift) <= _FLOAT_EXPONENTS
+        if exact.round_to_float(factor, precision) != factor or not in_range:
+            return (
+                f"{times}/2^{shift} does not suit scaling {scaling}; use a multiplier of "
+                f"at most {precision} bits, and a factor between 2^-60 and 2^60"
+            )
+    if source.range.magnitude > 1 << 53:
+        return f'scaling {scaling} takes sums of up to 54 bits; use "once"'
+    return None
 
 
 def _declared(given: tuple[int, ...] | ConstantFields, tensor: Tensor) -> Range | None:

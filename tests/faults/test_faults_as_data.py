@@ -119,12 +119,25 @@ def test_no_setting_takes_away_the_only_other_operand_of_an_add():
     assert [each["set"] for each in records if each["fault"] == "bias_missing"] == [[]]
 
 
-def test_no_setting_leaves_a_spill_finer_than_its_accumulator():
-    conv = {"op": "conv", "filters": 1, "kernel": 1, "weights": {"type": "s2f2"}}
-    conv |= {"bias": {"type": "s16f11"}, "spill": {"bits": 3, "loop": "i"}}
-    network = build([1, 1, 2], "u8f2", conv | {"output": {"type": "s16f3"}})
-    faults = catalogue.faults(subjects_of(network.layers[0])[0], graded_only=True)
-    records = [record(fault) for fault in faults if fault.fault.kind == "bias_alignment"]
-    assert {bool(each["set"]) for each in records} == {False, True}
-    for each in records:
-        changed(network, each["set"])
+FLOAT_OUTPUT = {"type": "s16", "scaling": "float32", "multiplier": 55, "shift": 61}
+TWICE = {"type": "s8f2", "scaling": "twice", "multiplier": 2**30 + 12345, "shift": 32}
+
+
+@pytest.mark.parametrize(
+    ("keys", "kind"),
+    [
+        ({"bias": {"type": "s16f11"}, "spill": {"bits": 3, "loop": "i"}}, "bias_alignment"),
+        ({"output": FLOAT_OUTPUT}, "shift"),
+        ({"product": {"type": "s12f4", "stages": [TWICE]}}, "rounding"),
+    ],
+)
+def test_settings_are_offered_only_where_the_file_can_say_the_fault(keys, kind):
+    conv = {"op": "conv", "filters": 1, "kernel": 1, "weights": {"type": "s3f2", "raw": [3]}}
+    network = build([1, 1, 40], "u8f2", conv | {"output": {"type": "s16f3"}} | keys)
+    (subject,), inputs = subjects_of(network.layers[0]), lively_inputs(network, 5)
+    faults = [f for f in catalogue.faults(subject, graded_only=True) if f.fault.kind == kind]
+    offered = {fault: said for fault in faults if (said := record(fault)["set"])}
+    assert 0 < len(offered) < len(faults)
+    for fault, said in offered.items():
+        outputs = changed(network, said).forward(inputs)[subject.name]
+        assert np.array_equal(outputs, subject.run(fault.node, inputs)), said
