@@ -32,6 +32,7 @@ LEAST_WRONG = 3
 
 _POINTS = Range(2, 12)
 _PROBE_CELLS = 1 << 15  # that any one node reads for them
+_PROBE_VALUES = 768  # in all their channels, beyond which more points tell little more
 _VARYING_CASES = 2  # that they lie in, if every guess must be prepared anew for each case
 _PAIR_POINTS = 2
 _PAIR_LAYERS = 2
@@ -130,7 +131,8 @@ class Guesser:
     def choose_points(self) -> None:
         """Those that the other searches screen on. If there are none, no value is known."""
         cells = max(*self._trials.probe(np.zeros(1, int)).cells.values(), 1)
-        points = min(max(_PROBE_CELLS // cells, _POINTS.low), _POINTS.high)
+        enough = max(_PROBE_VALUES // self._evidence.golden.shape[1], _POINTS.high // 2)
+        points = min(max(_PROBE_CELLS // cells, _POINTS.low), _POINTS.high, enough)
         varies = any(subject.model.combine.varying for subject in self._subjects)
         self._evidence.choose_points(self._way, points, _VARYING_CASES if varies else None)
 
