@@ -54,14 +54,18 @@ class SteppedSum:
         self._accumulator = Accumulator(bounds.rule, bounds.fraction, held, kinds, bounds.reloaded)
         self.dtype, self.operand_dtype = self._accumulator.dtype, carrier(bounds.largest_product)
         self.cost, self._effort = _PASSES * sum.steps.size, Effort()
-        weights = sum.matrix.reshape(sum.groups, -1, sum.matrix.shape[1])
-        self._weights = weights.transpose(2, 0, 1).astype(self.operand_dtype)
 
         innermost = sum.widths[0] if self._levels else self._slots
         only_adds = self._levels[0].only_adds if self._levels else True
         fits_float = bounds.largest_product * innermost <= 1 << 53
         can_multiply = only_adds and fits_float and not bounds.term.acting
         self._by_blas = innermost if can_multiply and innermost >= _BLAS_SLOTS else 0
+
+    @cached_property
+    def _weights(self) -> Array:
+        """[tap, group, filter]"""
+        weights = self._sum.matrix.reshape(self._sum.groups, -1, self._sum.matrix.shape[1])
+        return weights.transpose(2, 0, 1).astype(self.operand_dtype)
 
     def __call__(self, columns: Array) -> Array:
         """[group, tap, window] to [depth, window]."""
@@ -85,18 +89,19 @@ class SteppedSum:
         is_used = sum.steps >= 0
         if not is_used.all() and bounds.term(np.zeros((1, 1, 1, 1), self.operand_dtype)).any():
             raise NotTraceableError("a weight of zero cannot stand for an empty slot")
-        weights = sum.matrix[:, sum.steps] * is_used
+        # Operands are stored narrow, and widened to be multiplied.
+        cell_dtype, weight_dtype = _signed(bounds.operands), _signed(bounds.weights)
+        weights = sum.matrix.astype(weight_dtype).take(sum.steps, axis=1)
+        weights[:, ~is_used] = 0
         if self._spill:
             flags = np.broadcast_to(sum.spills_before[:, None], (*weights.shape[:2], 1))
             weights = np.concatenate([weights, flags], axis=2)
-        # Operands are stored narrow, and widened to be multiplied.
-        cell_dtype, weight_dtype = _signed(bounds.operands), _signed(bounds.weights)
         fold = Fold(
             start=self._first(),
             step=self._step,
             finish=lambda total: self._add_bias(total, last=True),
             taps=np.maximum(sum.steps, 0),
-            weights=weights.astype(weight_dtype),
+            weights=weights,
             cell_dtype=cell_dtype,
         )
         usual = Loop(fold, lambda values: values.astype(cell_dtype, copy=False))

@@ -253,7 +253,7 @@ def _add(total: int, term: int, term_fraction: int, cast: Cast | None, step: Ste
     """cast(total + term), where `total` and `step` have the adder's binary point."""
     dropped = term_fraction - step.fraction
     value = total + exact.scaled(term, -dropped)
-    yield step._replace(value=value)
+    yield Step(step.what, value, step.fraction, step.reads)
     if cast is None:
         return int(value)
     rounded = yield from exact.rounding(value, step.fraction, cast.rounding, dropped)

@@ -86,12 +86,12 @@ class Folding:
 
     def over_columns(self, columns: Array) -> Array:
         """[group, cell, position] to [depth, position]."""
-        count = columns.shape[2]
-        if count < self.lanes:
-            columns = np.pad(columns, ((0, 0), (0, 0), (0, self.lanes - count)))
-        cells = np.ascontiguousarray(columns, self.fold.cell_dtype).reshape(len(columns), -1)
-        out = np.empty((len(self._table), columns.shape[2]), self.dtype)
-        self(cells, np.ascontiguousarray(self.fold.taps * columns.shape[2], np.int64), out)
+        groups, taps, count = columns.shape
+        # With too few positions, the spare lanes run on into the next cells, and are dropped.
+        cells = np.empty((groups, taps * count + self.lanes), self.fold.cell_dtype)
+        cells[:, : taps * count], cells[:, taps * count :] = columns.reshape(groups, -1), 0
+        out = np.empty((len(self._table), max(count, self.lanes)), self.dtype)
+        self(cells, np.ascontiguousarray(self.fold.taps * count, np.int64), out)
         return out[:, :count]
 
 

@@ -21,6 +21,7 @@ from refmodel.vectorset.manifest import Check
 # The literal sample of each layer: about this many products, within these numbers of outputs.
 _SAMPLE_PRODUCTS = 2_000
 _SAMPLE_OUTPUTS = Range(4, 64)
+_LONG_SUM = 20_000  # products; of such a layer, the first and the last output take long enough
 _WITHOUT_ONNX = 100  # how much larger it is for a layer that ONNX cannot express
 
 
@@ -108,6 +109,8 @@ def _sample(checked: _Checked, cases: int, seed: int, is_only_check: bool) -> li
     layer = checked.layer
     products = prod(layer.nest.shape[3:]) if layer.nest else 1
     count = min(max(_SAMPLE_PRODUCTS // products, _SAMPLE_OUTPUTS.low), _SAMPLE_OUTPUTS.high)
+    if products > _LONG_SUM and not is_only_check:
+        count = 2
     count, total = count * (_WITHOUT_ONNX if is_only_check else 1), cases * checked.size
     if count >= total:
         return list(range(total))

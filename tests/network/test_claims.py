@@ -9,7 +9,7 @@ from strategies import build
 
 import refmodel
 from refmodel import CheckError
-from refmodel.faults.grading import qualification
+from refmodel.faults.grading import grader
 from refmodel.faults.proofs import Prover, Verdict
 
 QUARTERS = [10, -10, 14, 9, -9, 1000]  # 2.5, -2.5, 3.5, 2.25, -2.25 and 250
@@ -132,13 +132,13 @@ def test_grading_stops_if_a_proved_fault_shows(cli, monkeypatch):
 
 def test_grading_stops_if_the_unfaulted_model_is_wrong(cli, monkeypatch):
     cli("gen-vectors --layer conv1 --out set")
-    usual = qualification.subjects
+    usual = grader.subjects
 
     def without_the_bias(*arguments):
         (subject,) = usual(*arguments)
         sum = replace(subject.model.combine, bias=None)
         return [replace(subject, model=replace(subject.model, combine=sum))]
 
-    monkeypatch.setattr(qualification, "subjects", without_the_bias)
+    monkeypatch.setattr(grader, "subjects", without_the_bias)
     with pytest.raises(CheckError, match="with no fault planted, conv1"):
         refmodel.qualify("set")
