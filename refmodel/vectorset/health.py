@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from refmodel.datapath import Clamp, Interpolate, Limit, Table
+from refmodel.datapath import Clamp, Interpolate, Limit, Scale, Table
 from refmodel.datapath.stages import last_limits
 from refmodel.fixed import Array, NumberType, Range
 from refmodel.layers.base import Layer
@@ -73,6 +73,9 @@ class Health:
         if all(self._seen[name].is_constant for name in layer.inputs):
             remedy = "Use livelier inputs." if layer.inputs[0] == "input" else "Mend that first."
             return f"It reads {layer.inputs[0]}, which is constant too. {remedy}"
+        stages = layer.datapath[-1].stages
+        if is_saturated and any(isinstance(each, Scale) and each.multiplier for each in stages):
+            return "Its multiplier suits smaller inputs than these. Give real ones with --input."
         if is_saturated:
             coarser = NumberType(type.signed, type.bits, type.fraction - 2)
             remedy = "Widen the clamp" if "clamp" in roles else "Give the output more integer bits"
