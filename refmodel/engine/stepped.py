@@ -194,8 +194,8 @@ class SteppedSum:
         """The exact sum of each row of taps, as [row, depth, window]."""
         size = self._sum.inside.largest_product * taps.shape[1]
         floats = np.float32 if size <= 1 << 24 else np.float64
-        weights = (self._weights[taps] * (taps >= 0)[..., None, None]).astype(floats)
-        cells = columns[:, taps].astype(floats)
+        weights: Array = (self._weights[taps] * (taps >= 0)[..., None, None]).astype(floats)
+        cells: Array = columns[:, taps].astype(floats)
         sums: Array = weights.transpose(0, 2, 3, 1) @ cells.swapaxes(0, 1)
         return sums.astype(carrier(size)).reshape(len(taps), self._sum.depth, -1)
 
