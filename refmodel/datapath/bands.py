@@ -81,22 +81,20 @@ def _gather(gather: Gather, rows: range) -> tuple[Gather, range]:
 
 def _apart(move: Move, height: int, count: int) -> tuple[Array, Moves]:
     """The row that each row comes from, and what else the move does to `count` rows."""
-    every = np.arange(height)
+    rest: Moves
     match move:
         case Take():
-            return (move.indices, ()) if move.axis == _ROWS else (every, (move,))
+            rest = () if move.axis == _ROWS else (move,)
         case Pad():
-            sources = np.pad(
-                every, (move.before[_ROWS], move.after[_ROWS]), constant_values=PADDING
-            )
-            return sources, (Pad(_with_rows(move.before, 0), _with_rows(move.after, 0)),)
+            rest = (Pad(_with_rows(move.before, 0), _with_rows(move.after, 0)),)
         case Slice():
-            channels, rows, columns = move.indices
-            return np.array(rows), (Slice((channels, range(count), columns)),)
+            channels, _, columns = move.indices
+            rest = (Slice((channels, range(count), columns)),)
         case Broadcast():
-            sources = np.broadcast_to(every, move.shape[_ROWS])
-            return sources, (Broadcast(_with_rows(move.shape, count)),)
-    raise NoBandError
+            rest = (Broadcast(_with_rows(move.shape, count)),)
+        case _:
+            raise NoBandError
+    return move.reads(_ROWS, height), rest
 
 
 def _within(gather: Gather, read: range, given: range) -> Gather:

@@ -135,6 +135,12 @@ class OverTaps(Combine):
         """What a cell that takes no part counts as, after the operand's stages."""
         return 0
 
+    def padding_value(self, gather: Gather, stored: np.dtype[Any]) -> Any:
+        """What a cell of the gather's padding counts as, after the operand's stages."""
+        if gather.fill is None:
+            return self.skipped_value
+        return self.operands[0].chain(np.full((1, 1, 1, 1), gather.fill, stored)).item()
+
 
 @dataclass(frozen=True, eq=False)
 class Largest(OverTaps):

@@ -194,9 +194,7 @@ class Windowed(Combiner[Reducing]):
         x = arguments[gather.source]
         if not gather.is_regular:
             return self._by_address(gather, x, arguments)
-        fill = self.combine.skipped_value
-        if gather.fill is not None:
-            fill = chain(np.full((1, 1, 1, 1), gather.fill, x.dtype)).item()
+        fill = self.combine.padding_value(gather, x.dtype)
         x = moved(chain(x), gather.moves, fill)
         pad = None if gather.edge is Edge.NEAREST else fill
         cells = windows.cells(x, gather.slides, pad, self.operand_dtype(x))

@@ -37,9 +37,7 @@ class FoldedWindows:
         self._folding = Folding(loop.fold, combine.groups)
         (operand,) = combine.operands
         self._stored = operand.type.dtype
-        self._fill = combine.skipped_value
-        if gather.fill is not None:
-            self._fill = operand.chain(np.full((1, 1, 1, 1), gather.fill, self._stored)).item()
+        self._fill = combine.padding_value(gather, self._stored)
         self._padding = loop.cell(*[np.array([self._fill], object)] * loop.channels).item()
         self._is_fused = not any(move.pads for move in gather.moves)
 

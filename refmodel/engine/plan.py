@@ -9,7 +9,6 @@ import numpy as np
 
 from refmodel.datapath import QUARTERS, Arguments, Chain, Datapath, Node, Scale, Scope
 from refmodel.datapath.nodes import ending
-from refmodel.datapath.stage import WHOLE
 from refmodel.engine import windows
 from refmodel.engine.combiners import combiner
 from refmodel.engine.effort import CALL_COST, Effort
@@ -64,8 +63,8 @@ class _Prepared:
     def _combined(self, arguments: Arguments) -> Array:
         return self._combiner.whole(self.node.gathers, arguments)
 
-    def _finished(self, combined: Any, scope: Scope = WHOLE) -> Any:
-        return self._chain(combined, scope).astype(self.node.output.type.dtype, copy=False)
+    def _finished(self, combined: Any) -> Any:
+        return self._chain(combined).astype(self.node.output.type.dtype, copy=False)
 
     def _in_bands(self, combined: Array, scope: Scope) -> Array:
         return through_stages(self._chain, combined, scope, self.node.output)
